@@ -1,0 +1,1 @@
+"""Calibrated click models from logs larger than memory."""

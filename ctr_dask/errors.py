@@ -1,0 +1,8 @@
+"""The one kind of error that a user can mend."""
+
+
+class InputError(ValueError):
+    """Data or settings that cannot be used. The message names the cause and the remedy.
+
+    The command line prints it without a traceback and exits with 2.
+    """

@@ -1,0 +1,62 @@
+"""What each column of a log means. A saved model carries this, so scoring never guesses."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self
+
+Role = Literal["label", "number", "category", "time", "id", "weight", "ignored"]
+Task = Literal["binary", "multiclass", "regression"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's name and role.
+
+    The reader gives every role one Arrow type, whatever the file's format:
+
+    ==========  ==========================================================================
+    label       int8 0 or 1 (binary), int32 index into `Schema.classes`, or finite float64
+    number      finite float64, null where missing
+    category    string, "" where missing, never null; list<string> if `many`
+    time        timestamp[s], null where missing
+    weight      finite float64, at least 0, never null
+    id/ignored  string
+    ==========  ==========================================================================
+    """
+
+    name: str
+    role: Role
+    time_format: str | None = None
+    many: bool = False
+    value_separator: str | None = None
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns of a log, in the file's order. `classes` ends with the click if binary."""
+
+    columns: tuple[Column, ...]
+    task: Task = "binary"
+    classes: tuple[str, ...] = ("0", "1")
+
+    def named(self, *roles: Role) -> list[str]:
+        """The names of the columns that have one of `roles`."""
+        return [column.name for column in self.columns if column.role in roles]
+
+    def __getitem__(self, name: str) -> Column:
+        return {column.name: column for column in self.columns}[name]
+
+    @property
+    def label(self) -> str | None:
+        return next(iter(self.named("label")), None)
+
+    @property
+    def weight(self) -> str | None:
+        return next(iter(self.named("weight")), None)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Self:
+        columns = tuple(Column(**column) for column in saved["columns"])
+        return cls(columns, saved["task"], tuple(saved["classes"]))

@@ -1,0 +1,1 @@
+"""Summaries of predictions that merge across partitions."""

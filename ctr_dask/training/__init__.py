@@ -1,0 +1,1 @@
+"""Drivers that train and judge models over stored partitions."""
