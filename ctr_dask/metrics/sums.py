@@ -1,0 +1,144 @@
+"""The arithmetic that every summary shares."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ctr_dask.errors import InputError
+
+Floats = NDArray[np.float64]
+Result = dict[str, Any]
+
+Z_95 = 1.959963984540054
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+def ratio(top: float, bottom: float) -> float | None:
+    """`top / bottom`, or None if there is nothing to divide by."""
+    return float(top / bottom) if bottom else None
+
+
+def count(total: float) -> int | float:
+    """A sum of row weights, as an integer if it is whole."""
+    return int(total) if float(total).is_integer() else float(total)
+
+
+def dot(left: NDArray[Any], right: NDArray[Any]) -> float:
+    """The sum of products. BLAS would start threads of its own inside a worker."""
+    return float(np.einsum("i,i", left, right))
+
+
+def as_clicks(labels: ArrayLike) -> NDArray[np.bool_]:
+    """Labels of 0 and 1 as booleans."""
+    given = np.asarray(labels)
+    clicked = given == 1
+    if np.count_nonzero(clicked) != np.count_nonzero(given):
+        found = given[~clicked & (given != 0)][0]
+        raise InputError(f"Labels must be 0 or 1, but one is {found}. Give 1 for a click.")
+    return clicked
+
+
+def as_probabilities(probabilities: ArrayLike, rows: int) -> Floats:
+    """Probabilities for `rows` rows, in double precision."""
+    values = _one_per_row(probabilities, rows, "probabilities")
+    if values.size and not (values.min() >= 0 and values.max() <= 1):
+        found = values[~((values >= 0) & (values <= 1))][0]
+        raise InputError(
+            f"Probabilities must lie between 0 and 1, but one is {found}. "
+            "If training diverged, lower the learning rate."
+        )
+    return values
+
+
+def as_numbers(numbers: ArrayLike, rows: int, name: str) -> Floats:
+    """One finite number for each of `rows` rows, in double precision."""
+    values = _one_per_row(numbers, rows, name)
+    if not np.isfinite(values).all():
+        found = values[~np.isfinite(values)][0]
+        raise InputError(
+            f"The {name} must be finite, but one is {found}. "
+            "If training diverged, lower the learning rate."
+        )
+    return values
+
+
+def as_weights(weights: ArrayLike | None, rows: int) -> Floats | None:
+    """Row weights in double precision, or None if all rows count alike."""
+    if weights is None:
+        return None
+    values = _one_per_row(weights, rows, "weights")
+    if rows and not (values.min() >= 0 and values.max() < math.inf):
+        found = values[~((values >= 0) & (values < math.inf))][0]
+        raise InputError(f"Weights must be finite and at least 0, but one is {found}.")
+    return values
+
+
+def _one_per_row(numbers: ArrayLike, rows: int, name: str) -> Floats:
+    values = np.ascontiguousarray(numbers, dtype=np.float64)
+    if len(values) != rows:
+        raise InputError(f"There are {rows} labels but {len(values)} {name}. Give one a row.")
+    return values
+
+
+def surprise(likelihoods: Floats) -> Floats:
+    """Each row's log loss from the probability given to its label, clipped as scikit-learn does."""
+    losses = np.clip(likelihoods, EPSILON, 1 - EPSILON)
+    return np.negative(np.log(losses, out=losses), out=losses)
+
+
+def click_losses(clicked: NDArray[np.bool_], probabilities: Floats) -> Floats:
+    """Each row's log loss."""
+    likelihoods = ~clicked - probabilities
+    return surprise(np.abs(likelihoods, out=likelihoods))
+
+
+def entropy(totals: Floats) -> float:
+    """The log loss of the best constant prediction for classes of these sizes."""
+    shares = totals[totals > 0] / totals.sum()
+    return -dot(shares, np.log(shares))
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A weighted mean, with the sums that its standard error needs."""
+
+    weight: float = 0.0
+    total: float = 0.0
+    # The sums of w², w²x and w²x².
+    squares: tuple[float, float, float] = (0.0, 0.0, 0.0)
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats | None = None) -> Self:
+        if weights is None:
+            rows, total = float(len(values)), float(values.sum())
+            return cls(rows, total, (rows, total, dot(values, values)))
+        weighted = weights * values
+        squares = dot(weights, weights), dot(weights, weighted), dot(weighted, weighted)
+        return cls(float(weights.sum()), float(weighted.sum()), squares)
+
+    @classmethod
+    def of_classes(cls, values: Floats, weights: Floats, squared_weights: Floats) -> Self:
+        """The mean of a value that depends on the class alone, from each class's sums."""
+        squares = squared_weights * values
+        sums = float(squared_weights.sum()), float(squares.sum()), dot(squares, values)
+        return cls(float(weights.sum()), dot(weights, values), sums)
+
+    def merge(self, other: Self) -> Self:
+        a, b, c = (mine + its for mine, its in zip(self.squares, other.squares, strict=True))
+        return type(self)(self.weight + other.weight, self.total + other.total, (a, b, c))
+
+    def result(self) -> float | None:
+        return ratio(self.total, self.weight)
+
+    def interval(self, lowest: float = -math.inf) -> list[float] | None:
+        """The 95% interval, taking each row as one independent draw whatever its weight."""
+        mean = self.result()
+        w2, w2x, w2x2 = self.squares
+        if mean is None or self.weight**2 <= w2:
+            return None
+        spread = max(w2x2 - 2 * mean * w2x + mean * mean * w2, 0.0)
+        half = Z_95 * math.sqrt(spread / (self.weight**2 - w2))
+        return [max(mean - half, lowest), mean + half]
