@@ -10,62 +10,84 @@ from numpy.typing import NDArray
 from ctr_dask.jit import kernel
 from ctr_dask.metrics.sums import Z_95, Floats, dot
 
-# A pooled group holds at most 2 / RESOLUTION of either class.
-RESOLUTION = 16384
+# The most groups that a ranking keeps. Pooling moves AUC by well under 1 / RESOLUTION.
+RESOLUTION = 49152
 
 
 @kernel
-def pool(scores: Floats, others: Floats, clicks: Floats, resolution: int) -> Floats:
-    """Rows of (score, non-clicks, clicks) for groups of neighbours, from ascending scores.
+def pool(scores: Floats, others: NDArray, clicks: NDArray, resolution: int) -> Floats:
+    """The (scores, non-clicks, clicks) of at most `resolution` groups, from ascending scores.
 
-    Equal scores always share a group. Distinct ones do only if there are more than
-    2 * `resolution` of them, and at most 2 * `resolution` + 1 groups come out. Each class is
-    measured against its own total, so that rare clicks stay apart.
+    Equal scores always share a group; distinct ones only if there are too many. Groups are then
+    even steps along the ROC curve, where each class counts alike, so rare clicks stay apart.
     """
     distinct, all_others, all_clicks = 0, 0.0, 0.0
     for i in range(len(scores)):
         distinct += i == 0 or scores[i] != scores[i - 1]
         all_others += others[i]
         all_clicks += clicks[i]
+    steps = resolution / max(int(all_others > 0) + int(all_clicks > 0), 1)
     per_other = 1 / all_others if all_others > 0 else 0.0
     per_click = 1 / all_clicks if all_clicks > 0 else 0.0
-    classes = int(all_others > 0) + int(all_clicks > 0)
-    most = classes / resolution if distinct > 2 * resolution else 0.0
 
-    groups = np.empty((min(distinct, 2 * resolution + 1), 3))
-    size, i = 0, 0
+    groups = np.zeros((3, min(distinct, resolution)))
+    anchors = np.zeros(groups.shape[1])
+    last, last_step, i = -1, -1, 0
+    others_passed, clicks_passed, start = 0.0, 0.0, 0.0
     while i < len(scores):
-        first, group_others, group_clicks, excess = scores[i], 0.0, 0.0, 0.0
-        while i < len(scores):
-            score, new_others, new_clicks, end = scores[i], others[i], clicks[i], i + 1
-            while end < len(scores) and scores[end] == score:
-                new_others += others[end]
-                new_clicks += clicks[end]
-                end += 1
-            share = (group_others + new_others) * per_other
-            share += (group_clicks + new_clicks) * per_click
-            if share > most and group_others + group_clicks > 0 and size < len(groups) - 1:
-                break
-            if group_others + group_clicks == 0:
-                first = score
-            group_others += new_others
-            group_clicks += new_clicks
-            excess += (score - first) * (new_others + new_clicks)
-            i = end
-        if group_others + group_clicks > 0:
-            # The mean, taken from the first score so that a lone value stays exact and still ties.
-            groups[size, 0] = first + excess / (group_others + group_clicks)
-            groups[size, 1] = group_others
-            groups[size, 2] = group_clicks
+        score, new_others, new_clicks = scores[i], 0.0, 0.0
+        while i < len(scores) and scores[i] == score:
+            new_others += others[i]
+            new_clicks += clicks[i]
+            i += 1
+        if new_others + new_clicks == 0:
+            continue
+        others_passed += new_others * per_other
+        clicks_passed += new_clicks * per_click
+        # A tenth of the non-clicks' steps go to their very top, which decides precision.
+        above = 1 - others_passed
+        tip = max(1 - 50 * above, 0.0) + max(1 - 2000 * above, 0.0)
+        end = steps * (0.9 * others_passed + 0.05 * tip + clicks_passed)
+        # A score goes where its middle falls. Filling each group up to a limit instead would
+        # start most groups with a click, which biases AUC upwards.
+        step, start = min(int((start + end) / 2), resolution - 1), end
+        if step != last_step or distinct <= resolution:
+            last, last_step = last + 1, step
+            anchors[last] = score
+        groups[0, last] += (score - anchors[last]) * (new_others + new_clicks)
+        groups[1, last] += new_others
+        groups[2, last] += new_clicks
+    for g in range(last + 1):
+        # The mean, taken from the first score so that a lone value stays exact and still ties.
+        groups[0, g] = anchors[g] + groups[0, g] / (groups[1, g] + groups[2, g])
+    return groups[:, : last + 1].copy()
+
+
+@kernel
+def pool_each(
+    groups: Floats, ends: NDArray[np.intp], resolutions: NDArray[np.intp]
+) -> tuple[NDArray[np.intp], Floats]:
+    """Pool each stretch of `groups` on its own. Also gives the stretch of each new group."""
+    owners, pooled = np.empty(resolutions.sum(), np.intp), np.empty((3, resolutions.sum()))
+    start, size = 0, 0
+    for key, end in enumerate(ends):
+        part = pool(
+            groups[0, start:end], groups[1, start:end], groups[2, start:end], resolutions[key]
+        )
+        for g in range(part.shape[1]):
+            owners[size] = key
+            for field in range(3):
+                pooled[field, size] = part[field, g]
             size += 1
-    return groups[:size].copy()
+        start = end
+    return owners[:size].copy(), pooled[:, :size].copy()
 
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
     """Ascending scores, with the weight of non-clicks and of clicks at each.
 
-    Exact up to 2 * `resolution` distinct scores; beyond that, neighbours are pooled.
+    Exact up to `resolution` distinct scores; beyond that, neighbours are pooled.
     """
 
     scores: Floats
@@ -97,7 +119,7 @@ class Ranking:
 
     @classmethod
     def pooled(cls, scores: Floats, others: NDArray, clicks: NDArray, resolution: int) -> Self:
-        scores, others, clicks = pool(scores, others, clicks, resolution).T
+        scores, others, clicks = pool(scores, others, clicks, resolution)
         return cls(scores, others, clicks, resolution)
 
     def merge(self, other: Self) -> Self:

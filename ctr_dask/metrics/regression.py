@@ -1,0 +1,163 @@
+"""Metrics of a model that predicts an amount."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ctr_dask.metrics.sums import Floats, Mean, Result, as_numbers, as_weights, dot
+
+SAMPLE_POINTS = 600
+
+
+@dataclass(frozen=True)
+class _Spread:
+    """A weighted mean and the squares around it, merged as Chan et al. (1979) do.
+
+    The mean is `origin + offset`, so that values near 1e9 keep their small differences.
+    """
+
+    weight: float = 0.0
+    origin: float = 0.0
+    offset: float = 0.0
+    squares: float = 0.0
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats | None) -> Self:
+        weight = float(len(values) if weights is None else weights.sum())
+        if not weight:
+            return cls()
+        origin = float(values[0 if weights is None else weights.argmax()])
+        centred = values - origin
+        offset = float(np.average(centred, weights=weights))
+        centred -= offset
+        squares = dot(centred, centred if weights is None else centred * weights)
+        return cls(weight, origin, offset, squares)
+
+    def merge(self, other: Self) -> Self:
+        if not self.weight:
+            return other
+        weight = self.weight + other.weight
+        gap, share = other.above(self.origin) - self.offset, other.weight / weight
+        squares = self.squares + other.squares + gap * gap * self.weight * share
+        return type(self)(weight, self.origin, self.offset + gap * share, squares)
+
+    def above(self, level: float) -> float:
+        return (self.origin - level) + self.offset
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionSummary:
+    """What is kept of actual and predicted amounts.
+
+    Examples
+    --------
+    >>> result = RegressionSummary.of([1, 2, 3, 6], [1, 2, 4, 5]).result()
+    >>> round(result["r2"], 3), result["mae"]
+    (0.857, 0.5)
+    """
+
+    rows: int
+    actual: _Spread
+    error: Mean
+    squared_error: Mean
+    absolute_error: Mean
+    training_mean: float | None
+    baseline_absolute_error: Mean
+    # The rows with the lowest hashes: an even sample, whatever the order of merging.
+    hashes: NDArray[np.uint64]
+    sample: Floats
+
+    @classmethod
+    def of(
+        cls,
+        actual: ArrayLike,
+        predicted: ArrayLike,
+        weights: ArrayLike | None = None,
+        training_mean: float | None = None,
+    ) -> Self:
+        """Summarise one partition. With `training_mean`, the baseline has an MAE too."""
+        rows = np.size(actual)
+        y, p = as_numbers(actual, rows, "labels"), as_numbers(predicted, rows, "predictions")
+        w = as_weights(weights, rows)
+        error, hashes = p - y, _hash_rows(y, p)
+        counted = np.flatnonzero(w) if w is not None else np.arange(rows)
+        kept = counted[_lowest(hashes[counted])]
+        return cls(
+            rows=rows,
+            actual=_Spread.of(y, w),
+            error=Mean.of(error, w),
+            squared_error=Mean.of(error * error, w),
+            absolute_error=Mean.of(np.abs(error), w),
+            training_mean=training_mean,
+            baseline_absolute_error=(
+                Mean() if training_mean is None else Mean.of(np.abs(y - training_mean), w)
+            ),
+            hashes=hashes[kept],
+            sample=np.stack([y[kept], p[kept]], axis=1),
+        )
+
+    def merge(self, other: Self) -> Self:
+        hashes = np.concatenate([self.hashes, other.hashes])
+        kept = _lowest(hashes)
+        return replace(
+            self,
+            rows=self.rows + other.rows,
+            actual=self.actual.merge(other.actual),
+            error=self.error.merge(other.error),
+            squared_error=self.squared_error.merge(other.squared_error),
+            absolute_error=self.absolute_error.merge(other.absolute_error),
+            training_mean=other.training_mean if self.training_mean is None else self.training_mean,
+            baseline_absolute_error=self.baseline_absolute_error.merge(
+                other.baseline_absolute_error
+            ),
+            hashes=hashes[kept],
+            sample=np.concatenate([self.sample, other.sample])[kept],
+        )
+
+    def result(self) -> Result:
+        """R², RMSE and MAE. R² is None if the actual amounts do not vary."""
+        return self._scores(self.squared_error.total, self.absolute_error, self.error.result() or 0)
+
+    def baselines(self, training_mean: float | None = None) -> Result:
+        """The result of predicting the training mean, or failing that these rows' own mean."""
+        level = self.training_mean if training_mean is None else training_mean
+        bias = 0.0 if level is None else -self.actual.above(level)
+        squares = self.actual.squares + self.actual.weight * bias * bias
+        absolute = self.baseline_absolute_error if level == self.training_mean else Mean()
+        return {"mean": self._scores(squares, absolute, bias)}
+
+    def curves(self) -> Result:
+        """A sample of rows to plot, as `points`: lists of `actual` and `predicted`."""
+        actual, predicted = self.sample.T.tolist()
+        return {"points": {"actual": actual, "predicted": predicted}}
+
+    def _scores(self, squares: float, absolute_error: Mean, bias: float) -> Result:
+        weight, mean = self.actual.weight, self.actual.above(0.0)
+        return {
+            "rows": self.rows,
+            "r2": 1 - squares / self.actual.squares if self.actual.squares else None,
+            "rmse": math.sqrt(squares / weight) if weight else None,
+            "mae": absolute_error.result(),
+            "mean_actual": mean if weight else None,
+            "mean_prediction": mean + bias if weight else None,
+        }
+
+
+def _hash_rows(actual: Floats, predicted: Floats) -> NDArray[np.uint64]:
+    # The position counts too, or copies of one row would all be drawn together.
+    hashes = np.arange(len(actual), dtype=np.uint64)
+    for column in (actual, predicted):
+        hashes ^= column.view(np.uint64)
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> 32
+    return hashes * np.uint64(0xBF58476D1CE4E5B9)
+
+
+def _lowest(hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
+    if len(hashes) <= SAMPLE_POINTS:
+        return np.argsort(hashes)
+    kept = np.argpartition(hashes, SAMPLE_POINTS)[:SAMPLE_POINTS]
+    return kept[np.argsort(hashes[kept])]
