@@ -1,0 +1,19 @@
+"""Public names that import their module on first use, so that a package opens quickly."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+
+def lazy_exports(
+    package: str, exports: dict[str, list[str]]
+) -> tuple[list[str], Callable[[str], Any]]:
+    """A package's `__all__` and `__getattr__`, for names listed by their submodule."""
+    homes = {name: module for module, names in exports.items() for name in names}
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(import_module(f"{package}.{homes[name]}"), name)
+
+    return sorted(homes), find
