@@ -1,7 +1,7 @@
 """Where the work runs, and how it is watched."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import ByteSize, Field
 
@@ -14,7 +14,8 @@ class ClusterSettings(Section):
     workers: int | None = Field(
         None,
         ge=1,
-        description="Worker processes to start. By default one worker runs inside this process.",
+        description="Worker processes to start. By default one worker runs inside this process; "
+        "from 16 cores up, there is a process for every 8.",
     )
     threads: int | None = Field(
         None, ge=1, description="Threads of each worker. By default the cores are shared out."
@@ -22,8 +23,9 @@ class ClusterSettings(Section):
     scheduler: str | None = Field(
         None, description="Address or scheduler file of a Dask cluster to join."
     )
-    dashboard: str | bool = Field(
+    dashboard: bool | Annotated[str, Field(pattern=r"^([\w.-]*:)?\d{1,5}$")] = Field(
         True,
+        union_mode="left_to_right",
         description="The local dashboard: `host:port`, true for port 8787 (or a free one) on "
         "loopback, or false for none.",
     )

@@ -1,0 +1,218 @@
+"""One piece of work on a Dask cluster, which is started, joined or borrowed for it."""
+
+import json
+import os
+import uuid
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import dask
+from dask.utils import parse_timedelta
+from distributed import Client, performance_report
+
+from ctr_dask.atomic import replacing
+from ctr_dask.cluster import checks
+from ctr_dask.cluster.dashboard import reporting
+from ctr_dask.cluster.local import dashboard_address, local_cluster
+from ctr_dask.cluster.process import quiet_dask, uninterrupted, unwinding_on_sigterm
+from ctr_dask.cluster.progress import Stage, choose_display
+from ctr_dask.cluster.scratch import ScratchKeeper, end_everywhere, remove_abandoned, scratch_folder
+from ctr_dask.cluster.settings import ClusterSettings
+from ctr_dask.errors import InputError
+
+__all__ = ["Session", "Stage", "open_session", "scratch_folder"]
+
+CONNECT_SECONDS = 5
+WORKER_SECONDS = 120  # A batch queue can be slow to deliver the first worker.
+CLEAN_UP_SECONDS = 10
+
+_own_clients: weakref.WeakSet[Client] = weakref.WeakSet()
+
+
+class Session:
+    """A client, and the progress of the work done through it. See `open_session`.
+
+    Attributes
+    ----------
+    timings
+        Seconds spent in each stage so far.
+    scratch_name
+        Unique to the session. Tasks give it to `scratch_folder`.
+    dashboard_url
+        Our page in the dashboard, if there is one.
+    """
+
+    def __init__(self, client: Client, settings: ClusterSettings) -> None:
+        self.client, self.settings = client, settings
+        self.timings: dict[str, float] = {}
+        self.scratch_name = f"ctr-dask-{uuid.uuid4().hex[:12]}"
+        self.dashboard_url: str | None = None
+        self._display = choose_display(settings.progress)
+        self._stages: list[Stage] = []
+        self._checked: set[str] = set()
+
+    @contextmanager
+    def stage(self, name: str, rows: int | None = None) -> Iterator[Stage]:
+        """Time and show a step of about `rows` rows. A name used again adds to its time."""
+        stage = Stage(name, int(rows) if rows else None, self._display.advanced)
+        self._stages.append(stage)
+        self._display.started(stage)
+        outcome = "failed"
+        try:
+            yield stage
+            outcome = "done"
+        finally:
+            stage.end(outcome)
+            self.timings[name] = self.timings.get(name, 0.0) + stage.seconds
+            self._display.ended(stage)
+
+    def say(self, text: str) -> None:
+        """Tell the user something, in the form that progress takes."""
+        self._display.say(text)
+
+    def workers(self) -> dict[str, int]:
+        """The threads of each worker, by address. Waits a while if there is no worker."""
+        while not (threads := self.client.nthreads()):
+            self.say("Waiting for a worker to join the cluster.")
+            try:
+                self.client.wait_for_workers(1, timeout=WORKER_SECONDS)
+            except TimeoutError:
+                raise InputError(
+                    f"The cluster at {self.client.scheduler.address} has had no worker for "
+                    f"{WORKER_SECONDS} s. Start some with `dask worker`."
+                ) from None
+        if newcomers := threads.keys() - self._checked:
+            checks.check_package(self.client, sorted(newcomers))
+            self._checked |= newcomers
+        return dict(sorted(threads.items()))
+
+    def check_visible(
+        self,
+        paths_or_urls: Iterable[str | os.PathLike[str]],
+        storage_options: Mapping[str, Any] | None = None,
+        writable: bool = False,
+    ) -> None:
+        """Raise `InputError`, naming each worker that cannot see one of these.
+
+        With `writable`, they need not exist yet: each worker must be able to write in the very
+        folder where this process would.
+        """
+        checks.check_visible(self.client, paths_or_urls, dict(storage_options or {}), writable)
+
+
+@contextmanager
+def open_session(settings: ClusterSettings | None = None) -> Iterator[Session]:
+    """Work on `settings.scheduler`, else on the caller's `Client`, else on a new local cluster.
+
+    However the block ends, its scratch folders are removed and what was started is stopped.
+    """
+    settings = settings or ClusterSettings()
+    with quiet_dask(), unwinding_on_sigterm(), _closed_whole() as stack:
+        client = _join(settings.scheduler, stack) if settings.scheduler else _callers_client()
+        session = Session(client or _start(settings, stack), settings)
+        session.workers()
+        session.client.register_plugin(ScratchKeeper(session.scratch_name, session.client.id))
+        stack.callback(_end_scratch, session)
+        if settings.dashboard:
+            stack.enter_context(
+                reporting(session.client, session.scratch_name, session._stages.copy)
+            )
+            session.dashboard_url = _page_url(session, started_here=client is None)
+            session.say(f"Dashboard: {session.dashboard_url}")
+        with _performance_report(settings.performance_report):
+            yield session
+
+
+@contextmanager
+def _closed_whole() -> Iterator[ExitStack]:
+    """An `ExitStack` whose unwinding a second Ctrl-C cannot cut short."""
+    with ExitStack() as shield, ExitStack() as stack:
+        try:
+            yield stack
+        finally:
+            shield.enter_context(uninterrupted())
+
+
+def _start(settings: ClusterSettings, stack: ExitStack) -> Client:
+    if settings.scratch:
+        stack.callback(remove_abandoned, settings.scratch)  # Of workers that had to be killed.
+    with uninterrupted():
+        client = stack.enter_context(local_cluster(settings))
+    _own_clients.add(client)
+    return client
+
+
+def _callers_client() -> Client | None:
+    try:
+        client = Client.current()
+        if client in _own_clients:  # If it is another thread's session, it may close at any time.
+            Client.current(allow_global=False)
+    except ValueError:
+        return None
+    if client.asynchronous:
+        raise InputError("The current Dask client is asynchronous. Use an ordinary `Client`.")
+    return client if client.status == "running" else None
+
+
+def _join(scheduler: str, stack: ExitStack) -> Client:
+    # Dask's default of 30 s is a long wait for a typing mistake. One the user set is kept.
+    key = "distributed.comm.timeouts.connect"
+    timeout = parse_timedelta(dask.config.get(key))
+    if dask.config.get(key) == dask.config.get(
+        key, config=dask.config.merge(*dask.config.defaults)
+    ):
+        timeout = CONNECT_SECONDS
+    try:
+        # Given a missing scheduler file, Dask would wait for it.
+        is_file = os.path.exists(scheduler) or ":" not in scheduler or scheduler.endswith(".json")
+        address = json.loads(Path(scheduler).read_bytes())["address"] if is_file else scheduler
+        client = stack.enter_context(Client(address, timeout=timeout))
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler through {scheduler!r}: {error}. Give the address "
+            "(tcp://host:8786) or scheduler file of a running one, and check Dask's TLS settings."
+        ) from error
+    _own_clients.add(client)
+    return client
+
+
+def _page_url(session: Session, started_here: bool) -> str:
+    if started_here:
+        port = session.client.scheduler_info()["services"]["dashboard"]
+        return f"http://{dashboard_address(session.settings)[0]}:{port}/ctr-dask"
+    return f"{(session.client.dashboard_link or '').removesuffix('/status')}/ctr-dask"
+
+
+def _end_scratch(session: Session) -> None:
+    client = session.client
+    # If the scheduler is gone, each worker removes its own folder as it closes.
+    if client.status == "running":
+        with suppress(OSError):
+            client.run_on_scheduler(
+                end_everywhere, session.scratch_name, callback_timeout=CLEAN_UP_SECONDS
+            )
+
+
+@contextmanager
+def _performance_report(path: Path | None) -> Iterator[None]:
+    if path is None:
+        yield
+        return
+    with ExitStack() as stack:
+        try:  # Now, not after the work.
+            draft = stack.enter_context(replacing(path))
+            draft.touch()
+        except OSError as error:
+            raise InputError(
+                f"Cannot write the performance report {path}: {error.strerror}. "
+                "Choose another place."
+            ) from error
+        report = performance_report(
+            str(draft), mode="inline", storage_options={"encoding": "utf-8"}
+        )
+        report.__enter__()
+        yield
+        report.__exit__(None, None, None)  # Not `with`: a failure should not wait for Bokeh.
