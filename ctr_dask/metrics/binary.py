@@ -19,6 +19,7 @@ from ctr_dask.metrics.sums import (
     as_probabilities,
     as_weights,
     click_losses,
+    constant_loss,
     count,
     dot,
     entropy,
@@ -50,7 +51,7 @@ class BinarySummary:
     rows: int
     thresholds: tuple[float, ...]
     matrices: Floats  # by threshold, class and predicted class
-    squared_weights: Floats  # by class
+    class_squares: Floats  # by class, the sums of w² and of w² times the loss
     loss: Mean
     ranking: Ranking
 
@@ -73,12 +74,16 @@ class BinarySummary:
             [[_weigh(actual & said, w) for said in (~bid, bid)] for actual in by_class]
             for bid in (p >= threshold for threshold in thresholds)
         ]
+        losses, squares = click_losses(clicked, p), None if w is None else w * w
+        loss = Mean.of(losses, w)
+        of_clicks = dot(losses if squares is None else losses * squares, clicked)
+        products = [loss.squares[1] - of_clicks, of_clicks]
         return cls(
             rows=len(clicked),
             thresholds=tuple(map(float, thresholds)),
             matrices=np.array(matrices),
-            squared_weights=np.array([_weigh(c, None if w is None else w * w) for c in by_class]),
-            loss=Mean.of(click_losses(clicked, p), w),
+            class_squares=np.array([[_weigh(c, squares) for c in by_class], products]),
+            loss=loss,
             ranking=Ranking.of(clicked, p, w),
         )
 
@@ -89,7 +94,7 @@ class BinarySummary:
             self,
             rows=self.rows + other.rows,
             matrices=self.matrices + other.matrices,
-            squared_weights=self.squared_weights + other.squared_weights,
+            class_squares=self.class_squares + other.class_squares,
             loss=self.loss.merge(other.loss),
             ranking=self.ranking.merge(other.ranking),
         )
@@ -113,7 +118,7 @@ class BinarySummary:
         click_rate = ratio(totals[1], totals.sum())
         predicted = dot(ranking.scores, ranking.others + ranking.clicks)
         at = [_at_threshold(*pair) for pair in zip(self.thresholds, self.matrices, strict=True)]
-        effective_rows = totals**2 / np.where(totals > 0, self.squared_weights, 1)
+        effective_rows = totals**2 / np.where(totals > 0, self.class_squares[0], 1)
         return {
             "rows": self.rows,
             "log_loss": loss,
@@ -157,21 +162,22 @@ class BinarySummary:
     def baselines(self, training_click_rate: float) -> Result:
         """The results of two constant predictions on the same rows: 0, and the training rate."""
         return {
-            "no_click": self._constant(0.0).result(),
-            "click_rate": self._constant(training_click_rate).result(),
+            "no_click": self._constant(0.0),
+            "click_rate": self._constant(training_click_rate),
         }
 
-    def _constant(self, probability: float) -> Self:
+    def _constant(self, probability: float) -> Result:
         both = self.of([0, 1], [probability] * 2, self.totals, self.thresholds)
         losses = click_losses(np.array([False, True]), np.full(2, probability, np.float64))
-        loss = Mean.of_classes(losses, self.totals, self.squared_weights)
-        return replace(both, rows=self.rows, squared_weights=self.squared_weights, loss=loss)
+        loss, excess = constant_loss(losses, self.totals, self.class_squares, self.loss)
+        constant = replace(both, rows=self.rows, class_squares=self.class_squares, loss=loss)
+        return {**constant.result(), "model_gain_interval": excess.interval()}
 
     def _calibration(self) -> Result:
         if not self.loss.weight:
             return {"calibration_error": None, "calibrated": None}
         size, observed, predicted = self.ranking.slices(10)
-        rows = size * self.loss.weight / self.squared_weights.sum()
+        rows = size * self.loss.weight / self.loss.squares[0]
         # The larger variance, since either alone is near 0 where clicks are few.
         noise = np.sqrt(np.maximum(observed * (1 - observed), predicted * (1 - predicted)) / rows)
         overall_noise = math.hypot(*noise) / len(noise)

@@ -15,6 +15,7 @@ from ctr_dask.metrics.sums import (
     Result,
     as_probabilities,
     as_weights,
+    constant_loss,
     count,
     entropy,
     ratio,
@@ -35,7 +36,7 @@ class MulticlassSummary:
 
     rows: int
     matrix: Floats  # by class and predicted class
-    squared_weights: Floats  # by class
+    class_squares: Floats  # by class, the sums of w² and of w² times the loss
     loss: Mean
 
     @classmethod
@@ -51,15 +52,16 @@ class MulticlassSummary:
                 f"Labels must be class indices from 0 to {k - 1}, but one is {given[strange][0]}."
             )
         cells = np.bincount(actual * k + p.argmax(axis=1), w, minlength=k * k)
-        squares = np.bincount(actual, None if w is None else w * w, minlength=k)
-        loss = Mean.of(surprise(p.ravel()[np.arange(len(p)) * k + actual]), w)
-        return cls(len(p), cells.reshape(k, k).astype(np.float64), squares.astype(np.float64), loss)
+        losses = surprise(p.ravel()[np.arange(len(p)) * k + actual])
+        amounts = (None, losses) if w is None else (w * w, w * w * losses)
+        squares = np.array([np.bincount(actual, a, minlength=k) for a in amounts], np.float64)
+        return cls(len(p), cells.reshape(k, k).astype(np.float64), squares, Mean.of(losses, w))
 
     def merge(self, other: Self) -> Self:
         return type(self)(
             self.rows + other.rows,
             self.matrix + other.matrix,
-            self.squared_weights + other.squared_weights,
+            self.class_squares + other.class_squares,
             self.loss.merge(other.loss),
         )
 
@@ -84,5 +86,6 @@ class MulticlassSummary:
         shares, totals = np.asarray(training_shares, np.float64), self.matrix.sum(axis=1)
         matrix = np.zeros_like(self.matrix)
         matrix[:, shares.argmax()] = totals
-        loss = Mean.of_classes(surprise(shares), totals, self.squared_weights)
-        return {"class_shares": replace(self, matrix=matrix, loss=loss).result(classes)}
+        loss, excess = constant_loss(surprise(shares), totals, self.class_squares, self.loss)
+        result = replace(self, matrix=matrix, loss=loss).result(classes)
+        return {"class_shares": {**result, "model_gain_interval": excess.interval()}}

@@ -119,13 +119,6 @@ class Mean:
         squares = dot(weights, weights), dot(weights, weighted), dot(weighted, weighted)
         return cls(float(weights.sum()), float(weighted.sum()), squares)
 
-    @classmethod
-    def of_classes(cls, values: Floats, weights: Floats, squared_weights: Floats) -> Self:
-        """The mean of a value that depends on the class alone, from each class's sums."""
-        squares = squared_weights * values
-        sums = float(squared_weights.sum()), float(squares.sum()), dot(squares, values)
-        return cls(float(weights.sum()), dot(weights, values), sums)
-
     def merge(self, other: Self) -> Self:
         a, b, c = (mine + its for mine, its in zip(self.squares, other.squares, strict=True))
         return type(self)(self.weight + other.weight, self.total + other.total, (a, b, c))
@@ -142,3 +135,19 @@ class Mean:
         spread = max(w2x2 - 2 * mean * w2x + mean * mean * w2, 0.0)
         half = Z_95 * math.sqrt(spread / (self.weight**2 - w2))
         return [max(mean - half, lowest), mean + half]
+
+
+def constant_loss(
+    class_losses: Floats, weights: Floats, class_squares: Floats, model: Mean
+) -> tuple[Mean, Mean]:
+    """The loss of a constant prediction, and its excess over the `model`'s, paired by row.
+
+    No second pass is needed, since the loss depends on the class alone. `class_squares` holds
+    each class's sums of w² and of w² times the model's loss.
+    """
+    squares, products = class_squares
+    w2, w2x, w2x2 = float(squares.sum()), dot(squares, class_losses), dot(squares, class_losses**2)
+    loss = Mean(float(weights.sum()), dot(weights, class_losses), (w2, w2x, w2x2))
+    excess_squares = w2x2 - 2 * dot(products, class_losses) + model.squares[2]
+    excess = w2, w2x - model.squares[1], excess_squares
+    return loss, Mean(loss.weight, loss.total - model.total, excess)

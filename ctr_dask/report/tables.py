@@ -1,0 +1,247 @@
+"""Results as tables of text, for the page and the terminal alike."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ctr_dask.metrics.sums import Result
+from ctr_dask.report.formats import money, number, percent, score, setting, signed, span, times
+from ctr_dask.report.verdict import Judged
+
+MOST_ROWS = 25
+
+# Each field's heading and format. Fields that are not here hold text.
+FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "log_loss": ("Log loss", score),
+    "roc_auc": ("ROC AUC", score),
+    "pr_auc": ("PR AUC", score),
+    "accuracy": ("Accuracy", score),
+    "precision": ("Precision", score),
+    "recall": ("Recall", score),
+    "f1": ("F1", score),
+    "precision_weighted": ("Weighted precision", score),
+    "recall_weighted": ("Weighted recall", score),
+    "f1_weighted": ("Weighted F1", score),
+    "r2": ("R²", score),
+    "rmse": ("RMSE", number),
+    "mae": ("MAE", number),
+    "rows": ("Rows", number),
+    "rows_seen": ("Rows seen", number),
+    "support": ("Rows", number),
+    "threshold": ("Threshold", number),
+    "click_rate": ("Click rate", percent),
+    "mean_prediction": ("Predicted", percent),
+    "lift": ("Lift", times),
+    "clicks_captured": ("Clicks so far", percent),
+    "bid_share": ("Rows bid on", percent),
+    "return": ("Return", money),
+    "spend": ("Spend", money),
+    "profit": ("Profit", money),
+    "roi": ("ROI", times),
+    "effect": ("Odds", lambda effect: times(math.exp(min(effect, 30)))),
+    "change": ("Effect", number),
+    "coefficient": ("Coefficient", number),
+    "missing": ("Missing", percent),
+    "mean": ("Mean", number),
+    "deviation": ("Deviation", number),
+    "training": ("In training", percent),
+    "now": ("Now", percent),
+    **{cell: (cell.upper(), number) for cell in ("tn", "fp", "fn", "tp")},
+}
+HEADLINE_METRICS = {
+    "binary": ["log_loss", "roc_auc", "pr_auc", "accuracy", "mean_prediction"],
+    "multiclass": ["log_loss", "accuracy", "precision_weighted", "f1_weighted"],
+    "regression": ["r2", "rmse", "mae"],
+}
+BASELINE_NAMES = {
+    "numbers_only": "Numbers only",
+    "click_rate": "Average click rate",
+    "no_click": "Never a click",
+    "class_shares": "Class shares",
+    "mean": "Mean",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells of text. Columns that are `numeric` align right; row `highlight` stands out."""
+
+    title: str
+    headings: list[str]
+    numeric: list[bool]
+    rows: list[list[str]]
+    highlight: int | None = None
+    note: str = ""
+
+
+def tabulate(
+    title: str,
+    records: Sequence[Mapping[str, Any]] | None,
+    fields: Sequence[str],
+    highlight: int | None = None,
+    note: str = "",
+    limit: int = MOST_ROWS,
+) -> Table | None:
+    """A table of those `fields` that some record has, or None if there are no records."""
+    if not records:
+        return None
+    fields = [name for name in fields if any(name in record for record in records)]
+    columns = [FIELDS.get(name, (name.capitalize(), setting)) for name in fields]
+    rows = [
+        [show(record.get(name)) for name, (_, show) in zip(fields, columns, strict=True)]
+        for record in records[:limit]
+    ]
+    if len(records) > limit:
+        note = f"The first {limit} of {len(records):,}; the JSON results have all. {note}".strip()
+    numeric = [name in FIELDS for name in fields]
+    return Table(title, [heading for heading, _ in columns], numeric, rows, highlight, note)
+
+
+def against_baselines(judged: Judged, validation: Result | None = None) -> Table | None:
+    if not judged.metrics:
+        return None
+    records = [{**judged.metrics, "": "This model"}]
+    for name in sorted(judged.baselines, key=lambda n: judged.baselines[n].get("log_loss") or 0):
+        records.append({**judged.baselines[name], "": BASELINE_NAMES.get(name, name)})
+    if judged.name == "test" and validation and validation.get("rows"):
+        records.append({**validation, "": "This model, validation rows"})
+    return tabulate(f"On {judged.rows}", records, ["", *HEADLINE_METRICS[judged.task]], 0)
+
+
+def thresholds(metrics: Result, counts: bool = False) -> Table | None:
+    records = [{**at, **at["confusion"]} for at in metrics.get("thresholds", [])]
+    weighted = ["accuracy", "precision_weighted", "f1_weighted"]
+    fields = ["precision", "recall", "f1", *(["tn", "fp", "fn", "tp"] if counts else weighted)]
+    return tabulate("At each threshold", records, ["threshold", *fields])
+
+
+def classes(metrics: Result) -> Table | None:
+    title = f"By class, at {number(metrics['threshold'])}" if "threshold" in metrics else "By class"
+    fields = ["class", "support", "precision", "recall", "f1"]
+    return tabulate(title, metrics.get("per_class"), fields)
+
+
+def lift(metrics: Result) -> Table | None:
+    fields = ["decile", "mean_prediction", "click_rate", "lift", "clicks_captured"]
+    return tabulate("Lift by decile, best scores first", metrics.get("lift"), fields)
+
+
+def spend(section: Result | None) -> Table | None:
+    if not section:
+        return None
+    others = [at for at in section["thresholds"] if at["threshold"] != section["threshold"]]
+    chosen = f"from {number(section['threshold'])}" if section["threshold"] <= 1 else "no bids"
+    ways = [
+        (f"Chosen: {chosen}", section["chosen"]),
+        *((f"From {number(at['threshold'])}", at) for at in others),
+        ("On everything", section["everything"]),
+        ("On nothing", section["nothing"]),
+    ]
+    records = [{**way, "bidding": name + " *" * way["over_budget"]} for name, way in ways]
+    note = (
+        f"A click returns {number(section['value'])} and an impression costs "
+        f"{number(section['cost'])}. ROI is return divided by spend."
+    )
+    if section["budget"] is not None:
+        note += f" * Over the budget of {number(section['budget'])} per 1,000 rows offered."
+    fields = ["bidding", "bid_share", "return", "spend", "profit", "roi"]
+    return tabulate("Return on spend", records, fields, 0, note)
+
+
+def groups(section: Result | None) -> Table | None:
+    if not section:
+        return None
+    records = [
+        {**group, "value": _value(group["value"]) + ("" if group["complete"] else " *")}
+        for group in section["groups"]
+    ]
+    partial = not all(group["complete"] for group in section["groups"][:MOST_ROWS])
+    note = "* The column has very many values, so some of this one's rows may be left out."
+    fields = ["value", "rows", "click_rate", "mean_prediction", "log_loss", "roc_auc"]
+    return tabulate(f"By {section['column']}", records, fields, note=note if partial else "")
+
+
+def search(section: Result | None, limit: int = MOST_ROWS) -> Table | None:
+    if not section:
+        return None
+    records = [
+        {
+            **candidate,
+            "settings": ", ".join(f"{k}={setting(v)}" for k, v in candidate["params"].items()),
+            "rank": f"{candidate['rank']}{' *' if candidate.get('dropped') else ''}",
+        }
+        for candidate in section["candidates"]
+    ]
+    scores = dict.fromkeys([section["score"], "log_loss", "roc_auc", "rmse", "r2"])
+    shown = [name for name in scores if any(r.get(name) is not None for r in records)]
+    dropped = any(record.get("dropped") for record in records[:limit])
+    note = "* Dropped early, and scored on what it had learned by then." if dropped else ""
+    title = f"Candidates, ranked by {_heading(section['score'])}"
+    fields = ["rank", "model", "settings", *shown, "rows_seen"]
+    return tabulate(title, records, fields, 0, note, limit)
+
+
+def folds(section: Result | None) -> Table | None:
+    """The winner's mean and spread over the folds, if it was cross-validated."""
+    spread = section["candidates"][0].get("spread") if section and section["candidates"] else None
+    if not spread:
+        return None
+    rows = [[_heading(name), score(s["mean"]), score(s["std"])] for name, s in spread.items()]
+    headings = ["Metric", "Mean", "Deviation"]
+    return Table("The winner across folds", headings, [False, True, True], rows)
+
+
+def values(learned: Result, task: str, raising: bool) -> Table | None:
+    """The frequent values that raise, or that lower, the prediction most."""
+    sign = 1 if raising else -1
+    records = [
+        {**entry, "value": _value(entry["value"]), "change": entry["effect"]}
+        for entry in sorted(learned.get("values", []), key=lambda entry: -sign * entry["effect"])
+        if sign * entry["effect"] > 0
+    ]
+    what = "the click rate" if task == "binary" else "the prediction"
+    fields = ["column", "value", "class", "rows", "change" if task == "regression" else "effect"]
+    return tabulate(f"Values that {'raise' if raising else 'lower'} {what}", records[:10], fields)
+
+
+def coefficients(learned: Result) -> Table | None:
+    fields = ["name", "class", "coefficient"]
+    return tabulate("Coefficients", learned.get("coefficients"), fields, limit=60)
+
+
+def columns(records: list[Result] | None) -> Table | None:
+    return tabulate("Columns", records, ["name", "role", "missing", "mean", "deviation"], limit=200)
+
+
+def drift(shifts: list[Result] | None) -> Table | None:
+    records = [{**shift, "values": shift["kind"]} for shift in shifts or []]
+    return tabulate("Shifted since training", records, ["column", "values", "training", "now"])
+
+
+def comparison(paired: Result) -> Table | None:
+    records = [{**paired[side], "": side.upper()} for side in ("old", "new")]
+    note = (
+        f"NEW minus OLD: log loss {signed(paired['log_loss_difference'])} "
+        f"(95%: {span(paired['log_loss_difference_interval'])}), "
+        f"ROC AUC {signed(paired['roc_auc_difference'])}."
+    )
+    fields = ["", "log_loss", "roc_auc", "pr_auc", "mean_prediction", "click_rate"]
+    return tabulate(f"On {number(paired['rows'])} rows", records, fields, note=note)
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Nested settings as dotted names and values, without those that are unset."""
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield f"{prefix}{name}", setting(value)
+
+
+def _heading(field: str) -> str:
+    return FIELDS[field][0] if field in FIELDS else field.replace("_", " ").capitalize()
+
+
+def _value(value: object) -> str:
+    return "(missing)" if value in ("", None) else str(value)
