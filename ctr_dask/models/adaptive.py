@@ -63,10 +63,10 @@ class FTRLClassifier(OnlineClassifier):
     def __init__(
         self,
         *,
-        rate: float = 0.08,
-        beta: float = 1.0,
-        l1: float = 0.5,
-        l2: float = 1.0,
+        rate: float = 0.07,
+        beta: float = 0.5,
+        l1: float = 0.25,
+        l2: float = 0.0,
         alpha: float = 0.0,
     ) -> None:
         self.rate = rate

@@ -3,6 +3,9 @@
 A learner's `table` is float32, with a row per column of the input and a last row for the
 intercept. Each row holds a weight (for FTRL, z) beside its sum of squared gradients, so that a
 stored value costs one cache line. A column repeated within a row is updated once per repeat.
+
+Every kernel is a `vector_kernel`: a plain one would inherit the options of whichever caller was
+compiled first, and its rounding with them.
 """
 
 from typing import NamedTuple
@@ -11,7 +14,7 @@ import numpy as np
 from numpy import float32, ndarray, uint64
 
 from ctr_dask.errors import InputError
-from ctr_dask.jit import kernel, prefetch, vector_kernel
+from ctr_dask.jit import prefetch, vector_kernel
 
 ZERO = float32(0)
 ONE = float32(1)
@@ -53,7 +56,7 @@ def _all_finite(data: ndarray) -> bool:
     return total == ZERO
 
 
-@kernel
+@vector_kernel
 def logistic(margin: float32, clicked: bool) -> tuple[float32, float32]:
     """The log loss at `margin`, and its slope."""
     wrong = -margin if clicked else margin
@@ -62,31 +65,33 @@ def logistic(margin: float32, clicked: bool) -> tuple[float32, float32]:
     return np.log(ONE + tail) + (ZERO if wrong < 0 else wrong), -miss if clicked else miss
 
 
-@kernel
+@vector_kernel
 def span(indptr: ndarray, row: int) -> tuple[uint64, uint64]:
     """Where the stored values of `row` start and stop. Past the last row, the span is empty."""
     last = len(indptr) - 1
     return indptr[min(row, last)], indptr[min(row + 1, last)]
 
 
-@kernel
+@vector_kernel
 def fetch_ahead(rows: Rows, row: int, table: ndarray) -> None:
-    """Start loading the entries of `table` that a later row needs."""
+    """Start loading the entries of `table`, a vector or a matrix, that a later row needs."""
+    stride = table.strides[0] // table.itemsize
     start, stop = span(rows.indptr, row + ROWS_AHEAD)
     for at in range(start, stop):
-        prefetch(table, 2 * rows.indices[at])
+        prefetch(table, stride * rows.indices[at])
 
 
-@kernel
+@vector_kernel
 def dot_row(rows: Rows, row: int, weights: ndarray) -> float32:
     """The sum of a row's values, each times its column's weight."""
+    fetch_ahead(rows, row, weights)
     total = ZERO
     for at in range(rows.indptr[row], rows.indptr[row + 1]):
         total += weights[rows.indices[at]] * rows.data[at]
     return total
 
 
-@kernel
+@vector_kernel
 def linear_margins(rows: Rows, weights: ndarray, intercept: float) -> ndarray:
     """The margin of every row under a linear model."""
     margins = np.empty(len(rows.indptr) - 1)
@@ -95,14 +100,13 @@ def linear_margins(rows: Rows, weights: ndarray, intercept: float) -> ndarray:
     return margins
 
 
-@kernel
+@vector_kernel
 def adagrad_margin(rows: Rows, row: int, table: ndarray) -> float32:
     """The margin of one row under an AdaGrad table."""
-    fetch_ahead(rows, row, table)
     return table[-1, 0] + dot_row(rows, row, table[:, 0])
 
 
-@kernel
+@vector_kernel
 def _adagrad_step(table: ndarray, column: int, gradient: float32, rate: float32) -> float32:
     # Duchi, Hazan and Singer (2011), diagonal form, with the accumulator starting from 1.
     squares = table[column, 1] + gradient * gradient
@@ -111,7 +115,7 @@ def _adagrad_step(table: ndarray, column: int, gradient: float32, rate: float32)
     return squares
 
 
-@kernel
+@vector_kernel
 def adagrad_update(
     rows: Rows, row: int, table: ndarray, slope: float32, rate: float32, alpha: float32
 ) -> float32:
@@ -124,7 +128,7 @@ def adagrad_update(
     return written * ZERO
 
 
-@kernel
+@vector_kernel
 def adagrad_pass(
     rows: Rows, clicked: ndarray, weight: ndarray, table: ndarray, rate: float32, alpha: float32
 ) -> float:
@@ -147,7 +151,7 @@ class Proximal(NamedTuple):
     l2: float32
 
 
-@kernel
+@vector_kernel
 def _ftrl_weight(z: float32, squares: float32, settings: Proximal) -> float32:
     # McMahan et al. (2013), "Ad click prediction: a view from the trenches", algorithm 1.
     rate, beta, l1, l2 = settings
@@ -155,7 +159,7 @@ def _ftrl_weight(z: float32, squares: float32, settings: Proximal) -> float32:
     return rate * shrunk / (beta + np.sqrt(squares) + rate * l2) if abs(z) > l1 else ZERO
 
 
-@kernel
+@vector_kernel
 def ftrl_weights(table: ndarray, settings: Proximal) -> ndarray:
     """The weights that the rows of an FTRL table stand for."""
     weights = np.empty(len(table), float32)
@@ -164,7 +168,7 @@ def ftrl_weights(table: ndarray, settings: Proximal) -> ndarray:
     return weights
 
 
-@kernel
+@vector_kernel
 def ftrl_margins(rows: Rows, table: ndarray, settings: Proximal, intercept: float) -> ndarray:
     """The margin of every row, working out only the weights that the rows touch."""
     margins = np.full(len(rows.indptr) - 1, intercept)
@@ -177,7 +181,7 @@ def ftrl_margins(rows: Rows, table: ndarray, settings: Proximal, intercept: floa
     return margins
 
 
-@kernel
+@vector_kernel
 def _ftrl_shift(gradient: float32, weight: float32, squares: float32, rate: float32) -> float32:
     sigma = (np.sqrt(squares + gradient * gradient) - np.sqrt(squares)) / rate
     return gradient - sigma * weight
@@ -232,7 +236,7 @@ def ftrl_pass(
     return total
 
 
-@kernel
+@vector_kernel
 def _progress(before: float, gain: float, pace: float) -> float:
     """The share of the way to its optimum that a weight goes while its accumulator gains `gain`.
 
@@ -242,7 +246,7 @@ def _progress(before: float, gain: float, pace: float) -> float:
     return -np.expm1(-pace * gain / (np.sqrt(1.0 + before + gain) + np.sqrt(1.0 + before)))
 
 
-@kernel
+@vector_kernel
 def weigh_changes(
     start: ndarray, start_squares: ndarray, end: ndarray, end_squares: ndarray, pace: float
 ) -> ndarray:
@@ -258,7 +262,7 @@ def weigh_changes(
     return delta
 
 
-@kernel
+@vector_kernel
 def apply_changes(weights: ndarray, squares: ndarray, delta: ndarray, pace: float) -> None:
     """Move `weights` as far along a sum of `weigh_changes` as one learner would have gone."""
     for row in range(len(weights)):

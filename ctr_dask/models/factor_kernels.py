@@ -19,7 +19,7 @@ from numba.extending import intrinsic, models, overload, register_model
 from numpy import float32, ndarray
 
 from ctr_dask.errors import InputError
-from ctr_dask.jit import kernel, prefetch
+from ctr_dask.jit import prefetch, vector_kernel
 from ctr_dask.models.adaptive_kernels import (
     ONE,
     ROWS_AHEAD,
@@ -35,7 +35,6 @@ from ctr_dask.models.adaptive_kernels import (
 
 WIDE = 8
 NARROW = 4
-CACHE_LINE = 16
 
 
 class Lanes(types.Type):
@@ -155,14 +154,14 @@ class _Work(NamedTuple):
     norms: ndarray
 
 
-@kernel
+@vector_kernel
 def _workspace(factors: Factors) -> _Work:
     n = factors.n_fields
     partners = np.zeros((n, factors.vectors.shape[1]), float32)
     return _Work(np.zeros(n, np.uint32), np.zeros(n, float32), partners, np.zeros(n, float32))
 
 
-@kernel
+@vector_kernel
 def _choose(rows: Rows, row: int, factors: Factors, work: _Work) -> int:
     """Note the vectors and values of a row's fields, and count the fields."""
     owners, vectors, n_fields, _ = factors
@@ -183,7 +182,7 @@ def _choose(rows: Rows, row: int, factors: Factors, work: _Work) -> int:
     return count
 
 
-@kernel
+@vector_kernel
 def _plain_partners(vectors: ndarray, count: int, work: _Work) -> None:
     # Rendle (2010), "Factorization machines", equation 4.
     chosen, values, partners, _ = work
@@ -200,7 +199,7 @@ def _plain_partners(vectors: ndarray, count: int, work: _Work) -> None:
             _store(partners, i * width + lane, value * (total - own))
 
 
-@kernel
+@vector_kernel
 def _field_partners(vectors: ndarray, stride: int, count: int, work: _Work) -> None:
     # Juan et al. (2016), "Field-aware factorization machines for CTR prediction", equation 4.
     chosen, values, partners, _ = work
@@ -217,7 +216,7 @@ def _field_partners(vectors: ndarray, stride: int, count: int, work: _Work) -> N
             _store(partners, target + i * width, _spread(ZERO, NARROW))
 
 
-@kernel
+@vector_kernel
 def _pairwise(factors: Factors, count: int, work: _Work) -> float32:
     """The pairwise term of the chosen row. Leaves the partners and their norms in `work`."""
     vectors, width = factors.vectors, factors.vectors.shape[1]
@@ -237,7 +236,7 @@ def _pairwise(factors: Factors, count: int, work: _Work) -> float32:
     return float32(0.5) * _total(total)
 
 
-@kernel
+@vector_kernel
 def _update(
     vectors: ndarray,
     squares: ndarray,
@@ -248,18 +247,23 @@ def _update(
     alpha: float32,
 ) -> float32:
     """AdaGrad with one accumulator per row. Returns 0, or NaN if an accumulator overflowed."""
+    chosen, _, partners, norms = work
     width = vectors.shape[1]
-    written = ZERO
+    steps = norms
     for i in range(count):
-        chosen = work.chosen[i]
-        squares[chosen] += slope * slope * work.norms[i]
-        written += squares[chosen]
-        step = rate / np.sqrt(ONE + squares[chosen])
+        squares[chosen[i]] += slope * slope * norms[i]
+        steps[i] = squares[chosen[i]]
+    written = ZERO
+    for i in range(count):  # A loop of their own lets the roots vectorise.
+        written += steps[i]
+        steps[i] = rate / np.sqrt(ONE + steps[i])
+    for i in range(count):
+        step = steps[i]
         # The penalty is not in the accumulator, so its step needs a bound of its own.
         keep, pull = _spread(max(ZERO, ONE - step * alpha), WIDE), _spread(step * slope, WIDE)
         for lane in range(0, width, WIDE):
-            at = chosen * width + lane
-            partner = _load(work.partners, i * width + lane, WIDE)
+            at = chosen[i] * width + lane
+            partner = _load(partners, i * width + lane, WIDE)
             _store(vectors, at, keep * _load(vectors, at, WIDE) - pull * partner)
     return written * ZERO
 
@@ -273,7 +277,7 @@ class Steps(NamedTuple):
     factor_alpha: float32
 
 
-@kernel
+@vector_kernel
 def factor_pass(
     rows: Rows,
     clicked: ndarray,
@@ -301,7 +305,7 @@ def factor_pass(
     return total
 
 
-@kernel
+@vector_kernel
 def pairwise_margins(rows: Rows, factors: Factors) -> ndarray:
     """The pairwise term of every row."""
     work = _workspace(factors)
@@ -339,7 +343,7 @@ def factor_margins(
     return linear_margins(rows, coef, float(intercept[0])) + pairwise_margins(rows, factors)
 
 
-@kernel
+@vector_kernel
 def _owners_below(columns: ndarray, owners: ndarray, limit: int) -> bool:
     # Whichever is shorter: scoring one row must not cost a pass over all columns.
     checked = owners[columns] if len(columns) < len(owners) else owners

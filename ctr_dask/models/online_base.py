@@ -27,7 +27,7 @@ DIVERGED_LOSS = 5.0
 DIVERGED_ROWS = 1000
 
 # Features that occur together share their work, so a weight settles sooner than it would alone.
-SETTLING = 16.0
+SETTLING = 2.0
 
 
 class Part(NamedTuple):
@@ -122,7 +122,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator, ABC):
             self.classes_ = classes
         loss = self._train(rows, clicked, weight)
         self.block_loss_ = loss / (float(weight.sum(dtype=np.float64)) or 1.0)
-        self._check_divergence(np.count_nonzero(weight))
+        self._check_divergence(int(np.count_nonzero(weight)))
         return self
 
     def decision_function(self, X: Any) -> ndarray:

@@ -1,0 +1,190 @@
+import copy
+import io
+
+import dask.array as da
+import numpy as np
+import pytest
+from dask_ml.wrappers import Incremental
+from scipy import sparse
+from scipy.special import expit
+from sklearn.metrics import log_loss
+from sklearn.utils.estimator_checks import check_estimator
+
+from ctr_dask.errors import InputError
+from ctr_dask.models.adaptive import AdaGradClassifier, FTRLClassifier
+from ctr_dask.models.factorization import FFMClassifier, FMClassifier
+from ctr_dask.models.online_base import add_deltas, merge
+
+pytestmark = pytest.mark.parametrize(
+    "make", [AdaGradClassifier, FTRLClassifier, FMClassifier, FFMClassifier]
+)
+
+COLUMNS = 400
+
+
+def clicks(n_rows, seed=0):
+    """Six values a row, unsorted and sometimes repeated, and labels from one linear model."""
+    rng = np.random.default_rng(seed)
+    indices = rng.integers(COLUMNS, size=6 * n_rows, dtype=np.int32)
+    values = rng.uniform(0.5, 1.5, 6 * n_rows).astype(np.float32)
+    X = sparse.csr_matrix((values, indices, 6 * np.arange(n_rows + 1)), (n_rows, COLUMNS))
+    effects = np.random.default_rng(99).normal(0, 0.6, COLUMNS)
+    return X, (rng.random(n_rows) < expit(X @ effects - 1)).astype(int)
+
+
+def learned(model):
+    return {name: value for name, value in vars(model).items() if name.endswith("_")}
+
+
+def assert_same_state(first, second):
+    np.testing.assert_equal(
+        learned(first) | {"block_loss_": 0}, learned(second) | {"block_loss_": 0}
+    )
+    assert first.coef_.any()
+
+
+def test_scikit_learn_conventions(make):
+    check_estimator(make(), on_skip=None)
+
+
+def test_two_calls_equal_one(make):
+    X, y = clicks(500)
+    split = make(alpha=0.01).partial_fit(X[:123], y[:123]).partial_fit(X[123:], y[123:])
+    assert_same_state(split, make(alpha=0.01).fit(X, y))
+
+
+def test_incremental_equals_fit(make):
+    X, y = clicks(300)
+    X = X.toarray()
+    wrapper = Incremental(make(), shuffle_blocks=False)
+    wrapper.fit(da.from_array(X, (100, -1)), da.from_array(y, 100), classes=[0, 1])
+    assert_same_state(wrapper.estimator_, make().fit(X, y))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+def test_input_is_left_alone(make, dtype):
+    X, y = clicks(200)
+    X.data = (2 * X.data).astype(dtype)
+    before = copy.deepcopy((X.indptr, X.indices, X.data))
+    make().fit(X, y).predict(X)
+    np.testing.assert_equal((X.indptr, X.indices, X.data), before)
+
+
+def test_state_survives_npz(make):
+    X, y = clicks(200)
+    y = np.array(["no", "yes"], object)[y]
+    model, loaded, file = make().fit(X, y), make(), io.BytesIO()
+    np.savez(file, **learned(model))
+    file.seek(0)
+    vars(loaded).update(np.load(file, allow_pickle=False))
+    np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    assert_same_state(loaded.partial_fit(X, y), model.partial_fit(X, y))
+
+
+def test_block_loss_is_progressive(make):
+    X, y = clicks(60)
+    weight = np.linspace(0.5, 2, 50)
+    model = make().fit(X[:10], y[:10])
+    whole = copy.deepcopy(model).partial_fit(X[10:], y[10:], sample_weight=weight)
+    before = []
+    for row in range(10, 60):
+        before.append(model.predict_proba(X[row])[0])
+        model.partial_fit(X[row], y[[row]], sample_weight=weight[[row - 10]])
+    assert whole.block_loss_ == pytest.approx(log_loss(y[10:], before, sample_weight=weight), 1e-5)
+
+
+def test_rows_of_weight_zero_are_skipped(make):
+    X, y = clicks(200)
+    kept = np.arange(200) % 3 > 0
+    weighted = make(alpha=0.1).partial_fit(X, y, sample_weight=kept)
+    assert_same_state(weighted, make(alpha=0.1).fit(X[kept], y[kept]))
+
+
+def test_weights_shift_the_odds(make):
+    y = np.tile([0, 1], 10_000)
+    X = sparse.csr_array((len(y), 3))
+    model = make().partial_fit(X, y, sample_weight=np.where(y, 1, 3))
+    assert model.predict_proba(X[:1])[0, 1] == pytest.approx(0.25, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("array", "value", "message"),
+    [
+        ("indices", COLUMNS, "column indices"),
+        ("indices", -1, "column indices"),
+        ("indptr", 10**6, "row offsets"),
+        ("data", np.nan, "NaN"),
+        ("data", np.inf, "infinity"),
+    ],
+)
+def test_broken_matrix_changes_nothing(make, array, value, message):
+    X, y = clicks(50)
+    model = make().fit(X, y)
+    before = copy.deepcopy(model)
+    getattr(X, array)[7] = value
+    with pytest.raises(InputError, match=message):
+        model.partial_fit(X, y)
+    with pytest.raises(InputError, match=message):
+        model.predict(X)
+    assert_same_state(model, before)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"y": [0, 1, 2]}, "y holds 2"),
+        ({"y": [0, 1]}, "2 labels for 3 rows"),
+        ({"classes": [1, 2]}, "classes is"),
+        ({"sample_weight": [1, 1]}, "one weight a row"),
+        ({"sample_weight": [1, -1, 1]}, "0 or more"),
+        ({"sample_weight": [1, np.nan, 1]}, "finite"),
+    ],
+)
+def test_bad_labels_and_weights(make, arguments, message):
+    model = make().partial_fit(np.eye(3), [0, 0, 0], classes=[0, 1])
+    with pytest.raises(InputError, match=message):
+        model.partial_fit(np.eye(3), **{"y": [0, 1, 0]} | arguments)
+
+
+@pytest.mark.parametrize("setting", [{"rate": 0}, {"rate": "fast"}, {"alpha": -1}])
+def test_bad_parameters(make, setting):
+    with pytest.raises(InputError, match=f"{next(iter(setting))} is"):
+        make(**setting).fit(*clicks(20))
+
+
+def test_divergence_leaves_no_model(make):
+    model = make(rate=1000)
+    with pytest.raises(InputError, match=r"diverged.*Lower rate \(1000\)"):
+        model.fit(*clicks(2000))
+    assert not learned(model)
+
+
+def test_overflow_in_the_last_row_is_noticed(make):
+    with pytest.raises(InputError, match="diverged"):
+        make().fit([[1, 0], [0, 1e30]], [0, 1])
+
+
+def test_merging_one_copy_gives_that_copy(make):
+    start = make().fit(*clicks(500))
+    untouched = copy.deepcopy(start)
+    trained = copy.deepcopy(start).partial_fit(*clicks(500, seed=1))
+    merged = merge(start, [trained, untouched])
+    for name, array in trained.scoring_arrays().items():
+        np.testing.assert_allclose(merged.scoring_arrays()[name], array, atol=1e-6)
+    assert_same_state(start, untouched)
+
+
+def test_merged_copies_come_close_to_one_learner(make):
+    start = make().fit(*clicks(200))
+    blocks = [clicks(2000, seed) for seed in range(1, 5)]
+    copies = [copy.deepcopy(start).partial_fit(*block) for block in blocks]
+    alone = copy.deepcopy(start)
+    for block in blocks:
+        alone.partial_fit(*block)
+    a, b, c, d = (model.delta(start) for model in copies)
+    tree = start.apply_delta(add_deltas(add_deltas(a, b), add_deltas(c, d)))
+    np.testing.assert_allclose(tree.coef_, merge(start, copies).coef_, atol=1e-6)
+
+    X, y = clicks(5000, seed=9)
+    merged, best, one = (log_loss(y, m.predict_proba(X)) for m in (tree, alone, copies[0]))
+    assert merged < (best + one) / 2 < one
