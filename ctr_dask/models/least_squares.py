@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from ctr_dask.errors import InputError
+from ctr_dask.models.least_squares_threads import one_blas_thread
 from ctr_dask.models.regression_input import check_weights
 
 MAX_COLUMNS = 10_000
@@ -65,7 +66,7 @@ class LeastSquaresSums:
             weights = check_weights(weights, n_rows)
         step = max(_CACHED_CELLS // width, 1024)
         sums = cls(0.0, np.zeros(width), np.zeros(width), np.zeros((width, width)))
-        with np.errstate(invalid="ignore", over="ignore"):
+        with one_blas_thread(), np.errstate(invalid="ignore", over="ignore"):
             for start in range(0, n_rows, step):
                 rows = slice(start, start + step)
                 part = cls._of_slice(X[rows], y[rows], None if weights is None else weights[rows])

@@ -1,6 +1,7 @@
 """The regressors' handling of Dask collections. Dask is imported only once one arrives."""
 
 from collections.abc import Callable
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -75,12 +76,17 @@ def _cut_alike(collections: list[Any]) -> bool:
 def _recut(collections: list[Any]) -> list[Any]:
     """Arrays cut like the first lazy one. Blocks of unknown length cost a counting pass."""
     import dask.array as da
+    from dask import compute, delayed
 
     def sized(each: Any) -> Any:
         if not is_lazy(each):
             return da.from_array(each if hasattr(each, "tocsr") else np.asarray(each), name=False)
         if _is_frame(each):
-            return each.to_dask_array(lengths=True)
+            # to_dask_array(lengths=True) fails once the optimiser has fused Parquet partitions.
+            parts = each.to_delayed(optimize_graph=False)
+            shapes = compute(*map(delayed(np.shape), parts))
+            pairs = zip(map(delayed(np.asarray), parts, repeat(float)), shapes, strict=True)
+            return da.concatenate([da.from_delayed(*pair, dtype=float) for pair in pairs])
         return each.copy().compute_chunk_sizes() if np.isnan(each.shape[0]) else each
 
     arrays = [_whole_rows(sized(each)) for each in collections]

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from ctr_dask.errors import InputError
 from ctr_dask.models.multinomial_frames import Features, pick_columns, pick_features
 from ctr_dask.models.multinomial_kernels import make_pass, sparse_margins
+from ctr_dask.models.online_base import DIVERGED_LOSS, DIVERGED_ROWS
 from ctr_dask.models.regression_input import check_rows, check_weights
 from ctr_dask.models.schedules import Rule, Schedule, check_range, check_switch
 
@@ -69,6 +70,9 @@ class OnlineMultiLogisticRegression(ClassifierMixin, BaseEstimator):
     array([2, 1, 0])
     """
 
+    state_: np.ndarray
+    t_: int
+
     def __init__(
         self,
         class_label: Sequence[Any] | None = None,
@@ -121,7 +125,7 @@ class OnlineMultiLogisticRegression(ClassifierMixin, BaseEstimator):
         label: str | None = None,
     ) -> Self:
         """Start afresh and make one pass over the rows. The arguments are `partial_fit`'s."""
-        vars(self).pop("state_", None)
+        self.__dict__.pop("state_", None)
         X, y = check_rows(self, *pick_columns(X, y, key, features, label), reset=True)
         check_classification_targets(y)
         weights = check_weights(sample_weight, len(y))
@@ -188,7 +192,7 @@ class OnlineMultiLogisticRegression(ClassifierMixin, BaseEstimator):
         train = make_pass(
             int(schedule.rule), len(classes), bool(self.enet_lambda), bool(self.weight_avg)
         )
-        failed = train(
+        loss = train(
             self.state_.reshape(-1),
             *_stored_values(X),
             labels,
@@ -198,11 +202,13 @@ class OnlineMultiLogisticRegression(ClassifierMixin, BaseEstimator):
             settings,
             seen - int(self.weight_avg_begin),
         )
-        if failed >= 0:
+        loss /= weights.sum() or 1
+        hopeless = loss > DIVERGED_LOSS + np.log(len(classes)) and len(order) >= DIVERGED_ROWS
+        if hopeless or not np.isfinite(loss):
             del self.state_
             raise InputError(
-                f"Training diverged at row {seen + failed:,}. Standardise the features or lower "
-                "the learning rate, then train again from the start."
+                f"Training diverged: the mean log loss reached {loss:.3g}. Standardise the "
+                "features or lower the learning rate, then train again from the start."
             )
         self.t_ = seen + len(order)
         return self

@@ -18,7 +18,7 @@ _ADAGRAD, _RMSPROP, _ADADELTA = int(Rule.ADAGRAD), int(Rule.RMSPROP), int(Rule.A
 
 
 @cache
-def make_pass(rule: int, n_classes: int, penalised: bool, averaged: bool) -> Callable[..., int]:
+def make_pass(rule: int, n_classes: int, penalised: bool, averaged: bool) -> Callable[..., float]:
     """Compile a pass over rows. The arguments are constants to it, so its inner loops unroll."""
     width = n_classes * (1 + Rule(rule).accumulators + averaged)
     first_sum, second_sum, lag = n_classes, 2 * n_classes, width - n_classes
@@ -36,13 +36,13 @@ def make_pass(rule: int, n_classes: int, penalised: bool, averaged: bool) -> Cal
         rates: np.ndarray,
         settings: np.ndarray,
         n_averaged: int,
-    ) -> int:
-        """Learn the rows in `order`. Return the first step that overflowed, or -1."""
+    ) -> float:
+        """Learn the rows in `order`. Return the weighted sum of their losses, NaN on overflow."""
         real = state.dtype.type
         zero, one = real(0), real(1)
         window, epsilon, lasso, ridge = settings[0], settings[1], settings[2], settings[3]
         intercepts = len(state) - width
-        slopes = np.empty(n_classes, state.dtype)
+        slopes, loss = np.empty(n_classes, state.dtype), 0.0
 
         def update(base: int, x: float, rate: float, l1: float, l2: float, age: float) -> float:
             total = zero
@@ -94,9 +94,11 @@ def make_pass(rule: int, n_classes: int, penalised: bool, averaged: bool) -> Cal
             top, total = slopes[0], zero
             for k in range(n_classes):
                 top = max(top, slopes[k])
+            miss = top - slopes[labels[row]]
             for k in range(n_classes):
                 slopes[k] = np.exp(slopes[k] - top)
                 total += slopes[k]
+            loss += weights[row] * (miss + np.log(total))
             for k in range(n_classes):
                 slopes[k] = (slopes[k] / total - real(k == labels[row])) * real(weights[row])
 
@@ -106,8 +108,8 @@ def make_pass(rule: int, n_classes: int, penalised: bool, averaged: bool) -> Cal
                 base, x = indices[at(first + p)] * width, real(values[at(start + p)])
                 total += update(base, x, rate, lasso, ridge, age)
             if not np.isfinite(total):
-                return t
-        return -1
+                return np.nan
+        return loss
 
     return vector_kernel(train)
 

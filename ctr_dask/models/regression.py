@@ -20,6 +20,10 @@ class _Regressor(RegressorMixin, BaseEstimator):
     """What the two regressors share. `fit` leaves a `solution_`, and `partial_fit` a `state_`."""
 
     learning_rate: float
+    state_: np.ndarray
+    weight_seen_: float
+    offset_: float
+    threshold_: float
 
     def _penalty(self) -> float:
         return 0.0
@@ -34,10 +38,10 @@ class _Regressor(RegressorMixin, BaseEstimator):
         names = list(getattr(X, "columns", [None]))
         return sums, names if all(isinstance(name, str) for name in names) else None
 
-    def _keep(self, w: np.ndarray, feature_names: Any) -> None:
+    def _keep(self, sums: LeastSquaresSums, w: np.ndarray, feature_names: Any) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        self.solution_, self.n_features_in_ = w, len(w) - 1
+        self.solution_, self.n_features_in_, self.weight_seen_ = w, len(w) - 1, sums.weight
         if feature_names is not None:
             self.feature_names_in_ = np.asarray(feature_names, dtype=str)
 
@@ -62,9 +66,9 @@ class _Regressor(RegressorMixin, BaseEstimator):
         if not hasattr(self, "state_"):
             self._start_stream(X.dtype)
         # State that came over the network or from a mapped file may be read-only.
-        self.state_: np.ndarray = np.require(self.state_, requirements=["C", "W"])
+        self.state_ = np.require(self.state_, requirements=["C", "W"])
         rate = float(self.learning_rate)
-        self.weight_seen_, self.target_mean_, self.threshold_, finite = kernels.descend(
+        self.weight_seen_, self.offset_, self.threshold_, finite = kernels.descend(
             self.state_,
             rows.indptr,
             rows.indices,
@@ -74,7 +78,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
             rate,
             alpha,
             float(self.weight_seen_),
-            float(self.target_mean_),
+            float(self.offset_),
             float(self.threshold_),
         )
         if not finite:
@@ -87,10 +91,12 @@ class _Regressor(RegressorMixin, BaseEstimator):
 
     def _start_stream(self, dtype: np.dtype) -> None:
         self.state_ = np.zeros((self.n_features_in_ + 1, 2), dtype)
-        self.weight_seen_, self.target_mean_, self.threshold_ = 0.0, 0.0, 0.0
-        if (solution := vars(self).pop("solution_", None)) is not None:
+        self.threshold_ = 0.0
+        if (solution := self.__dict__.pop("solution_", None)) is None:
+            self.weight_seen_, self.offset_ = 0.0, 0.0
+        else:
             self.state_[:-1, 0] = solution[:-1] * np.sqrt(kernels.PRIOR)
-            self.target_mean_ = float(solution[-1])
+            self.offset_ = float(solution[-1])
 
     @property
     def coef_(self) -> np.ndarray:
@@ -103,7 +109,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
     def intercept_(self) -> float:
         check_is_fitted(self)
         if hasattr(self, "state_"):
-            return self.target_mean_ + kernels.read_weights(self.state_[-1:], 0.0)[0]
+            return self.offset_ + kernels.read_weights(self.state_[-1:], 0.0)[0]
         return self.solution_[-1]
 
     @property
@@ -207,7 +213,7 @@ class LinearRegression(_Regressor):
             w, history = sums.solve(), np.empty(0)
         else:
             w, history = sums.descend(alpha, int(max_iter))
-        self._keep(w, feature_names)
+        self._keep(sums, w, feature_names)
         self.score_history_ = history
         return self
 
@@ -266,14 +272,14 @@ class Lasso(_Regressor):
             w, sweeps = sums.solve_lasso(alpha, int(self.max_iter), self.tol)
         else:
             w, sweeps = sums.solve(), 1
-        self._keep(w, feature_names)
+        self._keep(sums, w, feature_names)
         self.n_iter_ = sweeps
         return self
 
 
 def _summarise(blank: _Regressor, X: Any, y: Any, weights: Any) -> LeastSquaresSums:
     # The sums reveal NaN and infinity without a pass of their own.
-    X, y = check_rows(blank, X, y, ensure_all_finite=False, ensure_min_samples=0)
+    X, y = check_rows(blank, X, y, finite=False, ensure_min_samples=0)
     return LeastSquaresSums.of(X, _as_targets(y), weights)
 
 

@@ -1,4 +1,4 @@
-"""Checks on the rows given to the multinomial and regression estimators."""
+"""The shared input checks, for estimators that keep float64 input in float64."""
 
 from typing import Any
 
@@ -7,34 +7,37 @@ from scipy import sparse
 from sklearn.utils.validation import validate_data
 
 from ctr_dask.errors import InputError
+from ctr_dask.models.adaptive_kernels import checked_rows
+from ctr_dask.models.online_base import check_row_weights
+
+_FLOATS = (np.float64, np.float32)
 
 
 def check_weights(weights: Any, n_rows: int) -> np.ndarray:
-    """One finite float64 weight of at least 0 for each row."""
-    if weights is None:
+    """One finite float64 weight of 0 or more per row; all 1 for None."""
+    if weights is None or n_rows == np.asarray(weights).size == 0:
         return np.ones(n_rows)
-    weights = np.asarray(weights, dtype=np.float64, order="C")
-    if weights.shape != (n_rows,):
-        raise InputError(
-            f"sample_weight has the shape {weights.shape} for {n_rows} rows. Give one weight a row."
-        )
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise InputError("sample_weight holds a negative or missing value. Give 0 or more.")
-    return weights
+    check_row_weights(weights, n_rows)
+    return np.ascontiguousarray(weights, np.float64)
 
 
-def check_rows(estimator: Any, X: Any, y: Any = "no_validation", **options: Any) -> Any:
+def check_rows(
+    estimator: Any, X: Any, y: Any = "no_validation", *, finite: bool = True, **options: Any
+) -> Any:
     """`validate_data` for float rows, dense or CSR, that a kernel can index safely."""
+    if sparse.issparse(X):
+        X, finite = X.tocsr(), False
+        checked_rows(X.indptr, X.indices, X.data, X.shape[-1])
+        if X.dtype not in _FLOATS:
+            # SciPy's own cast would sort the caller's matrix.
+            X = sparse.csr_array((X.data.astype(np.float64), X.indices, X.indptr), X.shape)
     try:
         checked = validate_data(
-            estimator, X, y, accept_sparse="csr", dtype=[np.float64, np.float32], **options
+            estimator, X, y, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=finite, **options
         )
     except ValueError as error:
         raise InputError(str(error)) from error
-    if hasattr(estimator, "feature_names_in_"):
-        # An array of objects cannot be saved without pickle.
+    if getattr(estimator, "feature_names_in_", np.empty(0)).dtype == object:
+        # An array of objects could be saved only by pickling.
         estimator.feature_names_in_ = estimator.feature_names_in_.astype(str)
-    X = checked[0] if isinstance(checked, tuple) else checked
-    if sparse.issparse(X) and X.nnz and not 0 <= X.indices.min() <= X.indices.max() < X.shape[1]:
-        raise InputError(f"X stores a value outside its {X.shape[1]} columns. Correct its shape.")
     return checked

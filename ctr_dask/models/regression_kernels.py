@@ -3,7 +3,8 @@
 This is FTRL-Proximal (McMahan et al., 2013, algorithm 1) with three changes:
 
 - A column's step shrinks with its Σx², not with its squared gradients, and the target is centred
-  on its running mean. The updates are then linear in y, so its scale and offset do not matter.
+  on the running mean of what the weights leave unexplained. The updates are then linear in y, so
+  its scale and offset do not matter.
 - The residual is the one left after the step (an implicit update), so a step cannot overshoot.
 - The L1 threshold is alpha times the rows seen, which is `Lasso`'s objective, and reaches the
   columns that a row lacks at no cost.
