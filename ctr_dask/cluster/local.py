@@ -113,8 +113,8 @@ async def _start(settings: ClusterSettings, servers: list[Any]) -> None:
     await scheduler
 
     # No memory limit: Dask would count the caller's own data against it, and pause for ever.
-    options = {"nthreads": threads, "memory_limit": 0, "dashboard_address": f"{LOOPBACK}:0"}
-    options.update(place)
+    options = {**place, "nthreads": threads, "memory_limit": 0}
+    options["dashboard_address"] = f"{LOOPBACK}:0"
     workers: list[Any] = [
         _Nanny(scheduler.address, worker_class=_ChildWorker, **options) for _ in range(processes)
     ] or [_Worker(scheduler.address, **options)]
@@ -135,17 +135,19 @@ class _BokehOnDemand(web.Application):
 
     def __init__(self, scheduler: Scheduler, private: bool) -> None:
         super().__init__()
-        self.scheduler = scheduler
-        # Dask's default lets any site that is open in the browser read the dashboard.
-        self.origins = ["localhost:*", f"{LOOPBACK}:*"] if private else ["*"]
+        self.scheduler, self.private = scheduler, private
 
     def find_handler(self, request: Any, **kwargs: Any) -> Any:
         from distributed.dashboard.scheduler import connect
 
+        # Dask's default lets any site that is open in the browser read the dashboard.
+        origins = [f"{host}:{self.scheduler.http_server.port}" for host in ("localhost", LOOPBACK)]
+        if request.host_name in ("localhost", LOOPBACK):
+            origins.append(request.host)  # An SSH tunnel can have another port.
         site = self.scheduler.http_application
         site.applications.remove(self)
         key = "distributed.scheduler.dashboard.bokeh-application.allow_websocket_origin"
-        with dask.config.set({key: self.origins}):
+        with dask.config.set({key: origins} if self.private else {}):
             connect(site, self.scheduler.http_server, self.scheduler, prefix="/")
         return site.find_handler(request, **kwargs)
 
@@ -191,7 +193,7 @@ def _main_hidden() -> Iterator[None]:
 def _nanny_environment_restored() -> Iterator[None]:
     """A nanny passes variables to its child by setting them in this process."""
     names = {*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"}
-    unset = names - set(os.environ)
+    unset = {*names, "__DASK_PARENT_PID"} - set(os.environ)
     try:
         yield
     finally:

@@ -1,17 +1,19 @@
 """One piece of work on a Dask cluster, which is started, joined or borrowed for it."""
 
+import asyncio
 import json
 import os
 import uuid
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import dask
 from dask.utils import parse_timedelta
-from distributed import Client, performance_report
+from distributed import Client, Security, performance_report, rpc
 
 from ctr_dask.atomic import replacing
 from ctr_dask.cluster import checks
@@ -25,7 +27,7 @@ from ctr_dask.errors import InputError
 
 __all__ = ["Session", "Stage", "open_session", "scratch_folder"]
 
-CONNECT_SECONDS = 5
+CONNECT_SECONDS = 4
 WORKER_SECONDS = 120  # A batch queue can be slow to deliver the first worker.
 CLEAN_UP_SECONDS = 10
 
@@ -158,25 +160,33 @@ def _callers_client() -> Client | None:
 
 
 def _join(scheduler: str, stack: ExitStack) -> Client:
-    # Dask's default of 30 s is a long wait for a typing mistake. One the user set is kept.
-    key = "distributed.comm.timeouts.connect"
-    timeout = parse_timedelta(dask.config.get(key))
-    if dask.config.get(key) == dask.config.get(
-        key, config=dask.config.merge(*dask.config.defaults)
-    ):
-        timeout = CONNECT_SECONDS
     try:
-        # Given a missing scheduler file, Dask would wait for it.
         is_file = os.path.exists(scheduler) or ":" not in scheduler or scheduler.endswith(".json")
         address = json.loads(Path(scheduler).read_bytes())["address"] if is_file else scheduler
-        client = stack.enter_context(Client(address, timeout=timeout))
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        with ThreadPoolExecutor(1) as pool:  # A notebook's thread has an event loop already.
+            pool.submit(asyncio.run, _greet(address)).result()
+    except Exception as error:  # Whatever listens there may answer anything.
         raise InputError(
-            f"Cannot reach a Dask scheduler through {scheduler!r}: {error}. Give the address "
-            "(tcp://host:8786) or scheduler file of a running one, and check Dask's TLS settings."
+            f"Cannot reach a Dask scheduler through {scheduler!r}: {str(error) or 'no answer'}. "
+            "Give the address (tcp://host:8786) or scheduler file of a running one, and check "
+            "Dask's TLS settings."
         ) from error
+    client = stack.enter_context(Client(address))
     _own_clients.add(client)
     return client
+
+
+async def _greet(address: str) -> None:
+    """`Client` would retry a closed port for 30 s, and wait for ever on a silent one."""
+    # A timeout that the user chose is kept.
+    key, defaults = "distributed.comm.timeouts.connect", dask.config.merge(*dask.config.defaults)
+    chosen = dask.config.get(key) != dask.config.get(key, config=defaults)
+    seconds = parse_timedelta(dask.config.get(key)) if chosen else CONNECT_SECONDS
+    tls = Security().get_connection_args("client")
+    async with rpc(address, timeout=seconds, connection_args=tls) as server:
+        identity = await asyncio.wait_for(server.identity(), 1.2 * seconds)
+    if "workers" not in identity:
+        raise ValueError(f"a {identity['type']} is listening there")
 
 
 def _page_url(session: Session, started_here: bool) -> str:
