@@ -11,3 +11,24 @@ def data():
     if not folder:
         pytest.skip("set CTR_DASK_DATA to the folder of real logs")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def log(tmp_path_factory):
+    """A generated Criteo-shaped log of 20,000 rows. Do not change it."""
+    from ctr_dask import generate_log
+
+    return generate_log(tmp_path_factory.mktemp("log") / "log.tsv", 20_000, seed=1).path
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command in this process: cli("run", path, ...) gives status, stdout and stderr."""
+    from ctr_dask.cli import dispatch
+
+    def call(*arguments):
+        capsys.readouterr()
+        status = dispatch([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return call

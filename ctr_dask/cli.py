@@ -1,0 +1,275 @@
+"""The command line: arguments in, workflow calls out.
+
+Each command imports what it needs only when it runs, so that help and mistakes answer at once.
+"""
+
+import errno
+import functools
+import gc
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ctr_dask.errors import InputError
+
+Command = Callable[..., Any]
+
+DATA = click.argument("data", nargs=-1, required=True, callback=lambda _, __, paths: list(paths))
+MODEL = click.argument("model_dir", metavar="DIR")
+AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+RESUME = click.option("--resume", is_flag=True, help="Go on from an interrupted run's checkpoint.")
+
+# Options that are short names for settings, each with its click parameters.
+READING = {
+    "label": {"metavar": "COLUMN", "help": "The column to predict."},
+    "rows": {"type": int, "metavar": "N", "help": "Read only the first N rows."},
+    "blocksize": {"metavar": "SIZE", "help": "Text per partition, such as 32MiB."},
+    "workers": {"type": int, "metavar": "N", "help": "Local worker processes to start."},
+    "scheduler": {"metavar": "ADDRESS", "help": "Join this Dask scheduler, or scheduler file."},
+    "scratch": {"metavar": "DIR", "help": "Where to keep temporary files."},
+    "progress": {"type": click.Choice(["auto", "bars", "json", "none"]), "help": "On stderr."},
+    "performance_report": {"metavar": "FILE", "help": "Save Dask's performance report."},
+}
+SEED = {"seed": {"type": int, "metavar": "N", "help": "Seeds the split and the training order."}}
+TRAINING = {
+    "model": {"metavar": "NAME", "help": "sgd (the default), adagrad, ftrl, fm, ffm, boosted, ..."},
+    **SEED,
+    "strategy": {"type": click.Choice(["sequential", "parallel"]), "help": "How workers train."},
+    "cache": {"metavar": "DIR", "help": "Keep the encoded log here for later runs."},
+    "refit": {"is_flag": True, "help": "After scoring, train the saved model on all rows."},
+}
+
+
+def out_option(metavar: str, text: str, **extra: Any) -> Callable[[Command], Command]:
+    path = click.Path(path_type=Path)
+    return click.option(
+        "--out", type=path, metavar=metavar, help=text, **extra or {"required": True}
+    )
+
+
+def with_settings(*groups: dict[str, Any]) -> Callable[[Command], Command]:
+    """Add --config, --set and the options of `groups`. The command gets them as `settings`."""
+    shortcuts = {name: spec for group in groups for name, spec in group.items()}
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def wrapper(config: str | None, assignments: tuple[str, ...], **given: Any) -> Any:
+            from ctr_dask.config import load_settings, parse_assignments
+
+            options = {name: given.pop(name) for name in shortcuts}
+            options = {name: value for name, value in options.items() if value is not False}
+            settings = load_settings(load_settings(config, parse_assignments(assignments)), options)
+            return command(settings=settings, **given)
+
+        for name, spec in reversed(shortcuts.items()):
+            click.option(f"--{name.replace('_', '-')}", **spec)(wrapper)
+        text = "Change one setting. Can be repeated."
+        click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help=text)(wrapper)
+        text = "Settings: a TOML file, or a built-in name such as avazu."
+        return click.option("--config", metavar="FILE", help=text)(wrapper)
+
+    return decorate
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="ctr-dask")
+def cli() -> None:
+    """Calibrated click models from logs larger than memory. Try: ctr-dask demo"""
+
+
+@cli.command()
+@out_option("DIR", "The folder for the log and the results.", default="ctr-dask-demo")
+@with_settings(TRAINING, READING)
+def demo(out: Path, settings: Any) -> None:
+    """Generate a log, run it, and say where the report is."""
+    from ctr_dask.logs.generate import generate_log
+    from ctr_dask.workflow.fitting import run
+
+    log = generate_log(out / "generated.tsv", settings.input.rows or 500_000, settings.seed)
+    click.echo(f"Generated {log.rows:,} rows in {log.path}.", err=True)
+    _show(run(log.path, out, settings).metrics, out)
+
+
+@cli.command("run")
+@DATA
+@out_option("DIR", "The folder for the model, metrics and report.")
+@with_settings(TRAINING, READING)
+@RESUME
+def run_command(data: list[str], out: Path, resume: bool, settings: Any) -> None:
+    """Split a log, train, evaluate and report."""
+    from ctr_dask.workflow.fitting import run
+
+    _show(run(data, out, settings, resume=resume).metrics, out)
+
+
+@cli.command()
+@DATA
+@click.option(
+    "--validation", metavar="DATA", multiple=True, help="Rows to choose and calibrate on."
+)
+@click.option("--from", "start", metavar="DIR", help="Continue the model of an earlier run.")
+@out_option("DIR", "The folder for the model, metrics and report.")
+@with_settings(TRAINING, READING)
+@RESUME
+def train(
+    data: list[str], validation: Any, start: str | None, out: Path, resume: bool, settings: Any
+) -> None:
+    """Train on a log, without holding out test rows."""
+    from ctr_dask.workflow.fitting import out_of_core_training
+
+    held_out = list(validation) or None
+    predictor = out_of_core_training(data, held_out, settings, out=out, start=start, resume=resume)
+    _show(predictor.results, out)
+
+
+@cli.command()
+@DATA
+@out_option("DIR", "The folder for the train, validation and test files.")
+@with_settings(SEED, READING)
+def split(data: list[str], out: Path, settings: Any) -> None:
+    """Write a log's training, validation and test rows to three files."""
+    from ctr_dask.workflow.splitting import create_split
+
+    click.echo(create_split(data, out, settings).describe())
+
+
+@cli.command("tune")
+@DATA
+@out_option("DIR", "The folder for the best model, its settings and the report.")
+@with_settings(TRAINING, READING)
+def tune_command(data: list[str], out: Path, settings: Any) -> None:
+    """Search for the best model and parameters."""
+    from ctr_dask.workflow.tuning import tune
+
+    _show(tune(data, out, settings).metrics, out)
+
+
+@cli.command("predict")
+@MODEL
+@DATA
+@out_option("FILE", "A .csv or .parquet file.")
+@with_settings(READING)
+def predict_command(model_dir: str, data: list[str], out: Path, settings: Any) -> None:
+    """Write a saved model's prediction for each row of a log, in order."""
+    from ctr_dask.workflow.prediction import predict
+
+    click.echo(predict(model_dir, data, out, settings).describe())
+
+
+@cli.command("profile")
+@DATA
+@AS_JSON
+@out_option("FILE", "Also write the profile as an HTML page.", default=None)
+@with_settings(READING)
+def profile_command(data: list[str], as_json: bool, out: Path | None, settings: Any) -> None:
+    """Describe a log's columns."""
+    from ctr_dask.report.profile import print_profile
+    from ctr_dask.workflow.profiling import profile
+
+    (_print_json if as_json else print_profile)(profile(data, out, settings))
+
+
+@cli.command("export")
+@MODEL
+@out_option("FILE", "The file to write.")
+def export_command(model_dir: str, out: Path) -> None:
+    """Write a model in a plain format, for scoring in another language."""
+    from ctr_dask.workflow.exporting import export
+
+    click.echo(f"Wrote {export(model_dir, out)}")
+
+
+@cli.command()
+@MODEL
+@DATA
+@AS_JSON
+@with_settings(READING)
+def evaluate(model_dir: str, data: list[str], as_json: bool, settings: Any) -> None:
+    """Measure a saved model on a labelled log."""
+    from ctr_dask.report.terminal import print_evaluation
+    from ctr_dask.workflow.evaluation import evaluate_predictor
+
+    (_print_json if as_json else print_evaluation)(
+        evaluate_predictor(model_dir, data, None, settings)
+    )
+
+
+@cli.command("compare")
+@click.argument("old")
+@click.argument("new")
+@DATA
+@AS_JSON
+@with_settings(READING)
+def compare_command(old: str, new: str, data: list[str], as_json: bool, settings: Any) -> int:
+    """Compare two saved models. Exits with 1 if NEW is worse or miscalibrated."""
+    from ctr_dask.report.terminal import print_comparison
+    from ctr_dask.workflow.evaluation import compare
+
+    comparison = compare(old, new, data, settings)
+    (_print_json if as_json else print_comparison)(comparison)
+    return 0 if comparison["ship"] else 1
+
+
+@cli.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--rows", type=click.IntRange(1), required=True, metavar="N", help="How many rows.")
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Picks the model.")
+@click.option("--click-rate", type=float, default=0.256, show_default=True)
+@click.option("--day", type=click.IntRange(0), default=0, help="Later days drift from day 0.")
+@click.option("--classes", type=click.IntRange(2), default=2, help="Values of the label.")
+def generate(file: Path, rows: int, seed: int, **options: Any) -> None:
+    """Write a Criteo-shaped log whose labels come from a planted model."""
+    from ctr_dask.logs.generate import generate_log
+
+    log = generate_log(file, rows, seed, **options)
+    click.echo(
+        f"Wrote {log.rows:,} rows to {log.path}, with a click rate of {log.click_rate:.4f}.\n"
+        f"The planted model's log loss is {log.log_loss:.5f}."
+    )
+
+
+def _show(results: dict[str, Any], out: Path) -> None:
+    from ctr_dask.report.terminal import print_results
+    from ctr_dask.workflow.outputs import REPORT_FILE
+
+    print_results(results)
+    click.echo(f"Report: {out / REPORT_FILE}")
+
+
+def _print_json(result: dict[str, Any]) -> None:
+    click.echo(json.dumps(result, indent=1))
+
+
+def dispatch(arguments: list[str]) -> int:
+    """Run a command and give its exit status: 2, after one message, for a user's mistake."""
+    try:
+        return cli(arguments, "ctr-dask", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        message, status = "Interrupted. Earlier results are as they were.", 130
+    except InputError as error:
+        message, status = f"Error: {error}", 2
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = " Make room, or name another disk with --scratch or --out." if full else ""
+        message, status = f"Error: {str(error).removeprefix(f'[Errno {error.errno}] ')}.{remedy}", 2
+    click.echo(message, err=True)
+    return status
+
+
+def main() -> None:
+    # Dask's threads already use every core.
+    for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    # Imports make millions of objects, and the collector would look through them again and again.
+    gc.set_threshold(200_000, 20, 20)
+    status = dispatch(sys.argv[1:])
+    gc.freeze()  # Spares the interpreter a last collection on its way out.
+    sys.exit(status)

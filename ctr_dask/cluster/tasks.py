@@ -1,0 +1,128 @@
+"""Feeding tasks to Dask a few at a time, so that memory does not grow with the log."""
+
+import pickle
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import Any, TypeVar
+
+import dask
+from distributed import Client, Future, wait
+
+Item = TypeVar("Item")
+
+ROLL_CALL_SECONDS = 0.5
+
+
+class WorkLostError(Exception):
+    """Work in progress went with a worker, and must start again from what the client holds."""
+
+
+class Tasks:
+    """Submits named tasks and waits for them.
+
+    A task that needs one worker's disk is pinned to it strictly, since Dask lets idle workers
+    steal loosely pinned ones. It would wait for a dead worker for ever, so `finish` keeps watch.
+    """
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.relied_on: set[str] = set()
+
+    def submit(
+        self, name: str, func: Callable[..., Any], *args: Any, on: str | None = None, rank: int = 0
+    ) -> Future:
+        """Run `func(*args)` under the stage's `name`, on the worker `on`, sooner for high `rank`."""
+        if on:
+            self.relied_on.add(on)
+        key = f"{name}-{uuid.uuid4().hex}"
+        return self.client.submit(func, *args, key=key, priority=rank, workers=on and [on])
+
+    def share(self, value: Any, on: str | None = None) -> Future:
+        """Send a large value to the cluster once, for many tasks to use."""
+        return self.client.scatter([value], hash=False, workers=on and [on], direct=False)[0]
+
+    def keep(self, value: Any) -> Future:
+        """Like `share`, but the scheduler keeps a copy, so that it outlives any worker."""
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+            return self.submit("share", pickle.loads, pickle.dumps(value, protocol=5))
+
+    def finish(self, future: Future) -> None:
+        """Wait for a task, and raise its error if it failed, without fetching its result."""
+        while future.status in ("pending", "lost"):
+            try:
+                wait(future, timeout=ROLL_CALL_SECONDS)
+            except TimeoutError:
+                if gone := self.relied_on - set(self.client.nthreads()):
+                    self.relied_on -= gone
+                    raise WorkLostError(f"worker {min(gone)} has gone") from None
+        if future.status == "cancelled":
+            raise CancelledError(future.key)
+        if future.status == "error":
+            future.result()
+
+    def fetch(self, future: Future) -> Any:
+        """A task's result."""
+        while True:
+            self.finish(future)
+            try:
+                # It can be lost after it has finished, so this wait is bounded too.
+                return future.result(timeout=ROLL_CALL_SECONDS)
+            except TimeoutError:
+                if future.status == "error":
+                    raise
+
+    def merge_tree(self, name: str, leaves: Iterable[Future]) -> Future:
+        """Merge the summaries of `leaves` on the cluster, in a tree fixed by their order alone."""
+
+        def merged(futures: Sequence[Future]) -> Future:
+            return self.submit(name, merge_all, *futures, rank=1)
+
+        subtrees: list[Future] = []
+        for count, leaf in enumerate(leaves, start=1):
+            subtrees.append(leaf)
+            # As in binary counting, each trailing zero of the count completes one subtree.
+            for _ in range((count & -count).bit_length() - 1):
+                subtrees[-2:] = [merged(subtrees[-2:])]
+        return merged(subtrees) if len(subtrees) > 1 else subtrees[0]
+
+    def in_order(self, delayed: Sequence[Any]) -> Iterator[Future]:
+        """Compute all of `delayed`, and yield each one's future once it is done, keeping none."""
+        futures = deque(self.client.compute(list(delayed), optimize_graph=False))
+        while futures:
+            self.finish(futures[0])
+            yield futures.popleft()
+
+
+def ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
+    """Yield `items` in order, having drawn `count` more. Drawing one is what submits it.
+
+    Dask's own queue holds back only tasks that may run anywhere, and these have a place.
+
+    Examples
+    --------
+    >>> drawn = []
+    >>> next(ahead((drawn.append(n) for n in range(9)), 2)), drawn
+    (None, [0, 1, 2])
+    """
+    waiting: deque[Item] = deque()
+    for item in items:
+        waiting.append(item)
+        del item  # Or the name would keep its result in memory for another turn.
+        if len(waiting) > count:
+            yield waiting.popleft()
+    while waiting:
+        yield waiting.popleft()
+
+
+def merge_all(*summaries: Any) -> Any:
+    """Merge summaries, or equally shaped dicts or lists of them, from left to right."""
+    first = summaries[0]
+    if isinstance(first, dict):
+        return {name: merge_all(*(each[name] for each in summaries)) for name in first}
+    if isinstance(first, list):
+        return [merge_all(*together) for together in zip(*summaries, strict=True)]
+    for summary in summaries[1:]:
+        first = first.merge(summary)
+    return first

@@ -1,0 +1,169 @@
+"""Kernels that turn Arrow's buffers into token hashes and squashed numbers.
+
+A token's hash is MurmurHash3 (x86, 32 bits, seed 0) of the UTF-8 text ``column=token``, which
+is what scikit-learn's `FeatureHasher` computes. The ``column=`` part is hashed once, into a
+*prefix*, and each token carries on from there.
+"""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numba import carray, types
+from numba.extending import intrinsic, register_jitable
+
+from ctr_dask.jit import kernel
+
+u32, u64 = np.uint32, np.uint64
+
+# Word offsets in `struct ArrowArray`, which Arrow's C data interface freezes.
+OFFSET, BUFFERS, CHILDREN = 2, 5, 6
+UNBOUNDED = 1 << 40
+
+# Most counts are small whole numbers, and a look-up is several times faster than a logarithm.
+SMALL_LOGS = np.log1p(np.arange(4096)).astype(np.float32)
+
+_capsule_address = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+@intrinsic
+def _pointer(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(types.voidptr))
+
+    return types.voidptr(types.int64), generate
+
+
+@register_jitable
+def _at(address: int, dtype: Any) -> np.ndarray:
+    return carray(_pointer(address), UNBOUNDED, dtype)  # type: ignore[call-arg]
+
+
+@register_jitable
+def _scramble(word: Any) -> Any:
+    word = u32(word * u32(0xCC9E2D51))
+    return u32(u32((word << u32(15)) | (word >> u32(17))) * u32(0x1B873593))
+
+
+@register_jitable
+def _absorb(state: Any, word: Any) -> Any:
+    state = u32(state ^ _scramble(word))
+    return u32(u32((state << u32(13)) | (state >> u32(19))) * u32(5) + u32(0xE6546B64))
+
+
+@register_jitable(inline="always")
+def _feed(state: Any, carry: Any, bits: Any, text: np.ndarray, start: Any, stop: Any) -> Any:
+    """Hash `text[start:stop]`. `carry` holds the `bits` bits that do not yet fill a word."""
+    while start + u64(4) <= stop:
+        word = (
+            u64(text[start])
+            | u64(text[start + u64(1)]) << u64(8)
+            | u64(text[start + u64(2)]) << u64(16)
+            | u64(text[start + u64(3)]) << u64(24)
+        )
+        carry |= word << bits
+        state = _absorb(state, u32(carry))
+        carry >>= u64(32)
+        start += u64(4)
+    while start < stop:
+        carry |= u64(text[start]) << bits
+        bits += u64(8)
+        start += u64(1)
+    if bits >= u64(32):
+        state = _absorb(state, u32(carry))
+        carry >>= u64(32)
+    return state, carry
+
+
+@register_jitable(inline="always")
+def hash_token(prefix: Any, text: np.ndarray, start: Any, stop: Any) -> Any:
+    """In a kernel, the hash of the token `text[start:stop]` in the column with this prefix."""
+    state, carry, length = prefix
+    state, carry = _feed(u32(state), carry, (length & u64(3)) * u64(8), text, start, stop)
+    state = u32(state ^ _scramble(u32(carry)) ^ u32(length + stop - start))
+    state = u32((state ^ (state >> u32(16))) * u32(0x85EBCA6B))
+    state = u32((state ^ (state >> u32(13))) * u32(0xC2B2AE35))
+    return u32(state ^ (state >> u32(16)))
+
+
+@register_jitable(inline="always")
+def squash(value: float) -> Any:
+    """In a kernel, sign(x) * log(1 + |x|) as float32."""
+    if 0 <= value < len(SMALL_LOGS) and int(value) == value:
+        return SMALL_LOGS[u64(value)]
+    return np.float32(math.copysign(math.log1p(abs(value)), value))
+
+
+@kernel
+def _prefix(text: np.ndarray) -> tuple[Any, Any]:
+    return _feed(u32(0), u64(0), u64(0), text, u64(0), u64(len(text)))
+
+
+@kernel
+def _encode_batch(batch: int, prefixes: np.ndarray, n_numbers: int, words: np.ndarray) -> None:
+    children = _at(_at(batch, np.int64)[CHILDREN], np.int64)
+    for j in range(len(prefixes)):
+        column = _at(children[j], np.int64)
+        buffers = _at(column[BUFFERS], np.int64)
+        ends, text = _at(buffers[1] + 4 * column[OFFSET], np.uint32), _at(buffers[2], np.uint8)
+        prefix = prefixes[j, 0], prefixes[j, 1], prefixes[j, 2]
+        for i in range(len(words)):
+            words[i, j] = hash_token(prefix, text, u64(ends[i]), u64(ends[i + 1]))
+    floats = words.view(np.float32)
+    # A table, since a branch on cells that are missing at random is mispredicted.
+    blank = np.array([np.nan, 0.0], np.float32)
+    for j in range(u64(len(prefixes)), u64(len(prefixes) + n_numbers)):
+        column = _at(children[j], np.int64)
+        buffers = _at(column[BUFFERS], np.int64)
+        values, valid = _at(buffers[1], np.float64), _at(buffers[0], np.uint8)
+        first, has_nulls = column[OFFSET], buffers[0] != 0
+        for i in range(len(words)):
+            at = u64(first + i)
+            known = (valid[at >> u64(3)] >> (at & u64(7))) & u64(1) if has_nulls else u64(1)
+            floats[i, j] = squash(values[at]) + blank[known]
+
+
+def prefixes_of(names: Sequence[str]) -> np.ndarray:
+    """For each column, the hash's state, spare bytes and length after ``name=``."""
+    texts = [np.frombuffer(f"{name}=".encode(), np.uint8) for name in names]
+    return np.array([(*_prefix(text), len(text)) for text in texts], u64).reshape(-1, 3)
+
+
+def encode_cells(
+    tokens: Sequence[Any], numbers: Sequence[Any], prefixes: np.ndarray, words: np.ndarray
+) -> None:
+    """Start each row of `words` with the hashes of `tokens`, then the squashed `numbers`.
+
+    Both are lists of Arrow columns. The numbers are written as float32, NaN where missing.
+    """
+    # The kernel reads bare memory, so the types are made certain here.
+    kinds = [pa.string()] * len(prefixes) + [pa.float64()] * len(numbers)
+    typed = zip([*tokens, *numbers], kinds, strict=True)
+    cells = [column if column.type == kind else column.cast(kind) for column, kind in typed]
+    first = 0
+    # A batch is filled column by column, so its rows must fit in the cache.
+    for batch in pa.table(cells, names=[""] * len(cells)).to_batches(max_chunksize=5000):
+        _, capsule = batch.__arrow_c_array__()
+        address = _capsule_address(capsule, b"arrow_array")
+        _encode_batch(address, prefixes, len(numbers), words[first : first + len(batch)])
+        first += len(batch)
+
+
+def hash_tokens(name: str, tokens: Any) -> np.ndarray:
+    """The hashes of an Arrow array or a list of tokens of the column `name`.
+
+    Examples
+    --------
+    >>> from sklearn.utils import murmurhash3_32
+    >>> int(hash_tokens("site", ["news"])[0]) == murmurhash3_32("site=news", positive=True)
+    True
+    """
+    column = pa.array(tokens, pa.string()) if isinstance(tokens, list) else tokens
+    hashes = np.empty((len(column), 1), u32)
+    encode_cells([column], [], prefixes_of([name]), hashes)
+    return hashes.reshape(-1)

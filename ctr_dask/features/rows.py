@@ -1,0 +1,68 @@
+"""Encoded rows: fixed-width records, with the tokens of many-valued cells beside them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Encoded rows of a log.
+
+    Attributes
+    ----------
+    records
+        One record a row; `Encoding.dtype` lists the fields.
+    positions
+        Each row's place in the whole log, counted from 0.
+    bag
+        The hashes of all many-valued cells, row after row, `records["bag_size"]` for each.
+    """
+
+    records: np.ndarray
+    positions: np.ndarray
+    bag: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint32))
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.records[name]
+
+    def get(self, name: str) -> np.ndarray | None:
+        """A field that not every encoding has."""
+        return self.records[name] if name in (self.records.dtype.names or ()) else None
+
+    def words(self) -> np.ndarray:
+        """The records as a C-ordered table of 32-bit words, which is how kernels take them."""
+        return self.records.view(np.uint32).reshape(len(self), self.records.itemsize // 4)
+
+    def bag_bounds(self) -> np.ndarray:
+        """Where each row's tokens start in `bag`, and where the last ends; empty without bags."""
+        sizes = self.get("bag_size")
+        if sizes is None:
+            return np.empty(0, np.int64)
+        return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+    def take(self, index: np.ndarray) -> "Rows":
+        """A copy of the rows at `index`."""
+        records = self.words().take(index, axis=0).view(self.records.dtype).reshape(-1)
+        if not len(self.bag):
+            return Rows(records, self.positions[index])
+        sizes = records["bag_size"].astype(np.int64)
+        shifts = self.bag_bounds()[index] - (np.cumsum(sizes) - sizes)
+        bag = self.bag[np.repeat(shifts, sizes) + np.arange(sizes.sum())]
+        return Rows(records, self.positions[index], bag)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        words = np.concatenate([part.words() for part in parts])
+        return cls(
+            words.view(parts[0].records.dtype).reshape(-1),
+            np.concatenate([part.positions for part in parts]),
+            np.concatenate([part.bag for part in parts]),
+        )

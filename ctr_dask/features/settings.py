@@ -1,0 +1,23 @@
+"""The [features] table of a config."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from ctr_dask.section import Section
+
+
+class FeatureSettings(Section):
+    """How cells become a model's columns."""
+
+    recipe: Literal["default", "course"] = Field(
+        "default",
+        description='"course" is standardised log counts and signed token hashes, and no more.',
+    )
+    bits: int = Field(22, ge=4, le=28, description="Tokens are hashed into 2^bits slots.")
+    crosses: Literal["all"] | tuple[str, ...] = Field(
+        (), description='Pairs of columns to cross, such as ["site:device"], or "all".'
+    )
+    min_count: int = Field(
+        1, ge=1, description="Tokens in fewer training rows than this share their column's slot."
+    )

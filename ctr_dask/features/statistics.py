@@ -1,0 +1,181 @@
+"""What is learned from the training rows before any model is: moments and frequencies."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from ctr_dask.errors import InputError
+from ctr_dask.features.encoding import Encoding
+from ctr_dask.features.matrix import Featurizer
+from ctr_dask.features.matrix_kernels import MEAN, PRECISION, count_columns
+from ctr_dask.features.rows import Rows
+from ctr_dask.features.settings import FeatureSettings
+from ctr_dask.jit import kernel
+
+BUCKETS_PER_DEVIATION = 3
+MOST_CROSSES = 5000
+
+
+@kernel
+def _shifted_sums(values: np.ndarray, index: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    count, total, squares = np.zeros(len(shift)), np.zeros(len(shift)), np.zeros(len(shift))
+    for row in index:
+        for j in range(len(shift)):
+            gap = np.float64(values[np.uint64(row), j]) - shift[j]
+            known = gap == gap
+            gap = gap if known else 0.0
+            count[j] += known
+            total[j] += gap
+            squares[j] += gap * gap
+    return np.stack((count, total, squares))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Count, sum and sum of squares of each column's known values, taken around `shift`.
+
+    A shift near the mean keeps the variance of a nearly constant column from cancelling away.
+    """
+
+    shift: np.ndarray
+    sums: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, index: np.ndarray, shift: np.ndarray) -> "Moments":
+        return cls(shift, _shifted_sums(values, index, shift.astype(np.float64)))
+
+    def merge(self, other: "Moments") -> "Moments":
+        return Moments(self.shift, self.sums + other.sums)
+
+    @property
+    def count(self) -> np.ndarray:
+        return self.sums[0]
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.shift + self.sums[1] / np.maximum(self.count, 1)
+
+    @property
+    def deviation(self) -> np.ndarray:
+        """The standard deviation, or 1 for a constant column, as in `StandardScaler`."""
+        _, first, second = self.sums / np.maximum(self.count, 1)
+        deviation = np.sqrt(np.maximum(second - first**2, 0))
+        return np.where(deviation > 1e-7 * np.abs(self.mean), deviation, 1.0)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """A mergeable summary of training rows.
+
+    Attributes
+    ----------
+    label_weights
+        The summed row weights of each class; for amounts, of all rows and then of the amount.
+    counts
+        How often each matrix column holds a value.
+    """
+
+    rows: int
+    label_weights: np.ndarray
+    moments: Moments
+    counts: np.ndarray
+
+    @classmethod
+    def of(
+        cls, chunks: Iterable[tuple[Rows, np.ndarray]], featurizer: Featurizer, n_classes: int
+    ) -> "Statistics":
+        """Summarise the rows at the index of each chunk. `n_classes` is 0 for amounts."""
+        shift = featurizer.scaling[MEAN]
+        moments = Moments(shift, np.zeros((3, len(shift))))
+        counts = np.zeros(featurizer.n_columns, np.int32)
+        n_rows, totals = 0, np.zeros(n_classes or 2)
+        for rows, index in chunks:
+            n_rows += len(index)
+            totals += label_weights(rows, index, n_classes)
+            moments = moments.merge(Moments.of(featurizer.numbers(rows), index, shift))
+            for matrix in featurizer.matrices(rows, index):
+                count_columns(matrix.indices, counts)
+        return cls(n_rows, totals, moments, counts)
+
+    def merge(self, other: "Statistics") -> "Statistics":
+        rows = self.rows + other.rows
+        # Half the memory while no count can overflow, even with a slot hit often in one row.
+        counts = np.add(self.counts, other.counts, dtype=np.int32 if rows < 1 << 26 else np.int64)
+        labels = self.label_weights + other.label_weights
+        return Statistics(rows, labels, self.moments.merge(other.moments), counts)
+
+
+def label_weights(rows: Rows, index: np.ndarray, n_classes: int) -> np.ndarray:
+    """The `Statistics.label_weights` of the rows at `index`."""
+    labels, weights = rows["label"][index], rows.get("weight")
+    weights = None if weights is None else weights[index]
+    if n_classes:
+        return np.bincount(labels, weights, minlength=n_classes)
+    weights = np.ones(len(index)) if weights is None else weights
+    return np.array([weights.sum(), (weights * labels).sum()])
+
+
+def draft_featurizer(sample: Rows, encoding: Encoding, settings: FeatureSettings) -> Featurizer:
+    """A featurizer whose buckets, and for now whose scaling, come from sampled training rows.
+
+    With the buckets placed beforehand, one pass gives both the moments and every frequency.
+    """
+    course = settings.recipe == "course"
+    if course and (settings.crosses or settings.min_count > 1 or encoding.bags):
+        raise InputError(
+            'The "course" recipe has no crosses, minimum count or many-valued columns. '
+            "Drop those settings, or use --set features.recipe=default."
+        )
+    draft = Featurizer(
+        n_tokens=len(encoding.tokens),
+        bits=settings.bits,
+        scaling=np.zeros((4, len(encoding.numbers)), np.float32),
+        pairs=_pairs(settings, encoding.tokens + encoding.numbers),
+        missing=encoding.empty if course else None,
+    )
+    values = draft.numbers(sample)
+    smallest = np.nan_to_num(np.fmin.reduce(values, axis=0, initial=np.nan))
+    moments = Moments.of(values, np.arange(len(sample)), smallest)
+    mean, precision = moments.mean, 1 / moments.deviation
+    scaling = [mean, precision, mean, BUCKETS_PER_DEVIATION * precision]
+    return replace(draft, scaling=np.array(scaling, np.float32))
+
+
+def with_moments(featurizer: Featurizer, moments: Moments) -> Featurizer:
+    # Rounding to float32 also removes all trace of the order in which partitions were summed.
+    scaling = featurizer.scaling.copy()
+    scaling[MEAN], scaling[PRECISION] = moments.mean, 1 / moments.deviation
+    return replace(featurizer, scaling=scaling)
+
+
+def with_rare_folded(featurizer: Featurizer, counts: np.ndarray, min_count: int) -> Featurizer:
+    rare = np.zeros(featurizer.n_columns, np.bool_)
+    rare[featurizer.slots] = counts[featurizer.slots] < min_count
+    return replace(featurizer, rare=rare)
+
+
+def _pairs(settings: FeatureSettings, fields: list[str]) -> np.ndarray:
+    if settings.crosses == "all":
+        pairs = list(combinations(range(len(fields)), 2))
+    else:
+        pairs = sorted({_pair(cross, fields) for cross in settings.crosses})
+    if len(pairs) > MOST_CROSSES:
+        raise InputError(
+            f"features.crosses makes {len(pairs):,} pairs and the limit is {MOST_CROSSES:,}. "
+            'Name the pairs that matter, such as ["site:device"].'
+        )
+    return np.array(pairs, np.uint32).reshape(-1, 2)
+
+
+def _pair(cross: str, fields: list[str]) -> tuple[int, int]:
+    places = {name.casefold(): place for place, name in enumerate(fields)}
+    names = {name.strip() for name in cross.casefold().split(":")}
+    if len(names) != 2 or not names <= places.keys():
+        raise InputError(
+            f"features.crosses: {cross!r} is not two feature columns joined by a colon. "
+            f"The columns are: {', '.join(fields)}."
+        )
+    first, second = sorted(places[name] for name in names)
+    return first, second

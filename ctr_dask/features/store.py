@@ -1,0 +1,178 @@
+"""Encoded pieces of a log as files on one worker's disk.
+
+A piece is up to four files that share a name: `.rows` (the records, back to back), `.bag` (the
+tokens of many-valued cells), `.bad` (skipped rows) and `.json` (its `Receipt`). Each appears by
+an atomic rename, the receipt last, and a piece counts only if the sizes match its receipt.
+"""
+
+import json
+import shutil
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ctr_dask.atomic import replacing
+from ctr_dask.errors import InputError
+from ctr_dask.features.encoding import Encoding, as_text
+from ctr_dask.features.rows import Rows
+
+STORE_VERSION = 1
+SUFFIXES = (".json", ".rows", ".bag", ".bad")
+MOST_LISTED = 2000  # Distinct values recorded for a listed column, in each piece.
+NAMING_ROWS, NAMED_TOKENS = 4000, 60
+ABANDONED_SECONDS = 3600
+
+
+class PieceMissingError(Exception):
+    """A piece is not on this worker's disk, so it must be encoded again."""
+
+
+@dataclass
+class Receipt:
+    """What a stored piece holds. `values` has tokens by column, to put names to hashes."""
+
+    rows: int = 0
+    skipped: int = 0
+    sizes: dict[str, int] = field(default_factory=dict)
+    values: dict[str, list[str]] = field(default_factory=dict)
+
+
+class Span(NamedTuple):
+    """Rows `start` to `stop` of the piece `name`, whose first row is row `first` of the log."""
+
+    name: str
+    first: int
+    start: int
+    stop: int
+
+
+def write_piece(
+    folder: Path, name: str, batches: Iterable[Any], encoding: Encoding, name_tokens: bool
+) -> Receipt:
+    """Encode the reader's batches into a piece, noting its frequent tokens if `name_tokens`."""
+    receipt, bag_size = Receipt(), 0
+    values: dict[str, set[str]] = {}
+    with ExitStack() as stack:
+        files: dict[str, Any] = {}
+
+        def append(suffix: str, content: Any) -> None:
+            if suffix not in files:
+                draft = stack.enter_context(replacing(folder / (name + suffix)))
+                files[suffix] = stack.enter_context(open(draft, "wb"))
+            files[suffix].write(content)
+            receipt.sizes[suffix] = files[suffix].tell()
+
+        for batch in batches:
+            _note_values(values, batch.table, encoding, name_tokens and not receipt.rows)
+            # In slices, so that the records are still in the cache when they are written.
+            for first in range(0, len(batch.table), 1 << 15):
+                rows = encoding.encode(batch.table.slice(first, 1 << 15))
+                if encoding.bags:
+                    rows.records["bag_start"] += bag_size
+                    bag_size += len(rows.bag)
+                    append(".bag", rows.bag)
+                append(".rows", rows.words())
+            for bad in batch.skipped:
+                append(".bad", json.dumps(list(bad)).encode() + b"\n")
+            receipt.rows += len(batch.table)
+            receipt.skipped += len(batch.skipped)
+    receipt.values = {column: sorted(found) for column, found in values.items()}
+    with replacing(folder / f"{name}.json") as draft:
+        draft.write_text(json.dumps(asdict(receipt)), encoding="ascii")
+    return receipt
+
+
+def _note_values(
+    values: dict[str, set[str]], table: pa.Table, encoding: Encoding, frequent: bool
+) -> None:
+    for name in encoding.listed:
+        found = values.setdefault(name, set())
+        if len(found) < MOST_LISTED:
+            found.update(as_text(table[name]).unique()[:MOST_LISTED].to_pylist())
+    if frequent and len(table):
+        columns = encoding.token_columns(table.slice(0, NAMING_ROWS))
+        for name, column in zip(encoding.tokens, columns, strict=True):
+            tokens, counts = column.value_counts().flatten()
+            top = np.argsort(-counts.to_numpy(), kind="stable")[:NAMED_TOKENS]
+            values.setdefault(name, set()).update(tokens.take(top).to_pylist())
+
+
+def read_spans(folder: Path, spans: Sequence[Span], dtype: np.dtype) -> Rows:
+    """The rows of `spans`, one after another."""
+    sizes = [span.stop - span.start for span in spans]
+    records = np.empty(sum(sizes), dtype)
+    bags, filled = [np.empty(0, np.uint32)], 0
+    for span, size in zip(spans, sizes, strict=True):
+        part = records[filled : filled + size]
+        _read_into(part, f"{folder}/{span.name}.rows", span.start)
+        if "bag_size" in (dtype.names or ()):
+            bags.append(np.empty(part["bag_size"].sum(), np.uint32))
+            _read_into(bags[-1], f"{folder}/{span.name}.bag", int(part["bag_start"][0]))
+        filled += size
+    positions = [np.arange(span.first + span.start, span.first + span.stop) for span in spans]
+    return Rows(records, np.concatenate(positions or [np.arange(0)]), np.concatenate(bags))
+
+
+def _read_into(array: np.ndarray, path: str, start: int) -> None:
+    # Not a memory map, whose pages would count as this process's memory.
+    try:
+        with open(path, "rb") as file:
+            file.seek(start * array.itemsize)
+            complete = file.readinto(array.view(np.uint8).data) == array.nbytes
+    except FileNotFoundError:
+        complete = False
+    if not complete:
+        raise PieceMissingError(path)
+
+
+def read_skipped(folder: Path, name: str) -> list[list[Any]]:
+    try:
+        return [json.loads(line) for line in (folder / f"{name}.bad").read_bytes().splitlines()]
+    except FileNotFoundError:
+        raise PieceMissingError(name) from None
+
+
+def find_pieces(folder: Path, names: Iterable[str]) -> dict[str, Receipt]:
+    """The receipts of the named pieces that are whole, which now count as recently used."""
+    found = {}
+    for name in names:
+        with suppress(OSError, ValueError, TypeError):
+            path = folder / f"{name}.json"
+            receipt = Receipt(**json.loads(path.read_bytes()))
+            if all(path.with_suffix(s).stat().st_size == n for s, n in receipt.sizes.items()):
+                found[name] = receipt
+                path.touch()
+    return found
+
+
+def trim(folder: Path, limit: int) -> None:
+    """Delete abandoned drafts, then the least recently used pieces beyond `limit` bytes."""
+    pieces: dict[str, tuple[float, int]] = {}
+    for path in folder.glob("*"):
+        with suppress(FileNotFoundError):  # Another run may be trimming too.
+            status = path.stat()
+            if path.suffix in SUFFIXES:
+                used, size = pieces.get(path.stem, (0.0, 0))
+                pieces[path.stem] = max(used, status.st_mtime), size + status.st_size
+            elif path.suffix == ".draft" and time.time() - status.st_mtime > ABANDONED_SECONDS:
+                path.unlink()
+    for name in sorted(pieces, key=pieces.__getitem__, reverse=True):
+        limit -= pieces[name][1]
+        for suffix in SUFFIXES if limit < 0 else ():
+            with suppress(OSError):
+                (folder / (name + suffix)).unlink()
+
+
+def check_room(folder: Path, needed: int) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"The encoded log needs about {needed / 1e6:,.0f} MB in {folder}, and "
+            f"{free / 1e6:,.0f} MB are free. Make room, or name another disk with --scratch DIR."
+        )

@@ -1,0 +1,130 @@
+"""A trained model that scores rows. Nothing here imports Dask or scikit-learn."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ctr_dask.archive import read_archive, write_archive
+from ctr_dask.errors import InputError
+from ctr_dask.features.drift import Baseline
+from ctr_dask.features.encoding import Encoding
+from ctr_dask.features.rows import Rows
+from ctr_dask.logs.schema import Schema
+from ctr_dask.scoring.link import Link
+from ctr_dask.scoring.scorers import Scorer, restore_scorer
+
+MODEL_FILE = "model.ctr"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictor:
+    """Everything needed to score rows. It never changes, so threads can share one.
+
+    Attributes
+    ----------
+    name, params
+        The kind of model, and the parameters that it was given or that were chosen for it.
+    schema
+        The columns that it was trained on. Rows are matched to them by name.
+    prior
+        The share of each class among the training rows, or their mean amount.
+    threshold
+        The most profitable threshold on the validation rows, if training was given prices.
+    results
+        Straight after training, the content of metrics.json. It is not saved with the model.
+    """
+
+    name: str
+    params: dict[str, Any]
+    schema: Schema
+    raw: bool
+    scorer: Scorer
+    link: Link
+    prior: list[float]
+    baseline: Baseline
+    threshold: float | None = None
+    results: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        return Encoding(self.schema, self.raw)
+
+    def predict(self, data: Any) -> np.ndarray:
+        """Score a pandas DataFrame, an Arrow table or a list of dicts.
+
+        Returns
+        -------
+        ndarray
+            Each row's probability of a click, or its amount; or of shape (rows, classes), the
+            probability of each of `schema.classes`.
+        """
+        from ctr_dask.logs.frames import conform
+
+        return self.predict_encoded(self.encoding.encode(conform(data, self.schema)))
+
+    def predict_one(self, row: Mapping[str, Any]) -> Any:
+        """Score one row, given as a dict, in a few microseconds. The result is as in `predict`."""
+        return self._single(row)
+
+    @cached_property
+    def _single(self) -> Callable[[Mapping[str, Any]], Any]:
+        from ctr_dask.scoring.single import row_scorer
+
+        return row_scorer(self.encoding, self.scorer, self.link)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def predict_encoded(self, rows: Rows) -> np.ndarray:
+        return self.link(self.scorer.margins(rows, np.arange(len(rows))))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model atomically to a file, or to model.ctr in an existing folder."""
+        write_archive(_model_file(path), "model", self.saved())
+
+    def saved(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "params": self.params,
+            "schema": self.schema.to_dict(),
+            "raw": self.raw,
+            "scorer_kind": self.scorer.kind,
+            "scorer": self.scorer.saved(),
+            "link": vars(self.link),
+            "prior": self.prior,
+            "baseline": self.baseline.saved(),
+            "threshold": self.threshold,
+        }
+
+    def __repr__(self) -> str:
+        features = len(self.schema.named("number", "category", "time"))
+        return f"<Predictor {self.name}: {self.schema.label!r} from {features} columns>"
+
+
+def load_predictor(path: str | os.PathLike[str]) -> Predictor:
+    """Open a saved model, given its file or the folder of a run. No code in the file is run."""
+    file = _model_file(path)
+    saved = read_archive(file, "model")
+    try:
+        parts = {
+            "schema": Schema.from_dict(saved["schema"]),
+            "scorer": restore_scorer(saved.pop("scorer_kind"), saved["scorer"]),
+            "link": Link(**saved["link"]),
+            "baseline": Baseline.restore(saved["baseline"]),
+        }
+        return Predictor(**{**saved, **parts})
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{file} is damaged ({error}). Train the model again.") from None
+
+
+def as_predictor(model: Predictor | str | os.PathLike[str]) -> Predictor:
+    return model if isinstance(model, Predictor) else load_predictor(model)
+
+
+def _model_file(path: str | os.PathLike[str]) -> Path:
+    return Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)

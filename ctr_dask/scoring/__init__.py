@@ -1,0 +1,1 @@
+"""Trained models as plain arrays that score encoded rows, without Dask or scikit-learn."""

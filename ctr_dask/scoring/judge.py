@@ -1,0 +1,104 @@
+"""From predictions to metrics, for each kind of label."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ctr_dask.config import EvaluateSettings
+from ctr_dask.features.hashing import hash_tokens
+from ctr_dask.features.rows import Rows
+from ctr_dask.logs.schema import Schema
+from ctr_dask.metrics.binary import BinarySummary
+from ctr_dask.metrics.groups import GroupSummary
+from ctr_dask.metrics.multiclass import MulticlassSummary
+from ctr_dask.metrics.regression import RegressionSummary
+from ctr_dask.metrics.spend import best_threshold, spend_result
+
+Facts = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Summarises predictions, and reads results off the merged summaries.
+
+    Attributes
+    ----------
+    prior
+        What the training labels alone predict: the share of each class, or the mean amount.
+    logged_nonclicks
+        The share of non-clicks that the log kept. Each one then stands for several.
+    """
+
+    schema: Schema
+    settings: EvaluateSettings
+    prior: Sequence[float]
+    logged_nonclicks: float = 1.0
+
+    def facts(self, rows: Rows, index: np.ndarray) -> Facts:
+        """What judging needs of the rows at `index`: `label`, and perhaps `weight` and `group`."""
+        names = (name for name in ("label", "weight", "group") if rows.get(name) is not None)
+        facts = {name: rows[name][index] for name in names}
+        if self.logged_nonclicks < 1:
+            stands_for = np.where(facts["label"], 1, 1 / self.logged_nonclicks)
+            facts["weight"] = facts.get("weight", 1) * stands_for
+        return facts
+
+    def summary(self, facts: Facts, predictions: np.ndarray) -> Any:
+        judged = facts["label"], predictions, facts.get("weight")
+        if self.schema.task == "binary":
+            return BinarySummary.of(*judged, self.settings.thresholds)
+        if self.schema.task == "multiclass":
+            return MulticlassSummary.of(*judged)
+        return RegressionSummary.of(*judged, self.prior[0])
+
+    def summaries(self, facts: Facts, predictions: np.ndarray) -> dict[str, Any]:
+        """The summary of `all` rows, and if they have groups, one `by` group."""
+        found = {"all": self.summary(facts, predictions)}
+        if "group" in facts:
+            judged = facts["label"], predictions, facts.get("weight")
+            found["by"] = GroupSummary.of(facts["group"], *judged)
+        return found
+
+    def result(self, summary: Any) -> dict[str, Any]:
+        if self.schema.task == "multiclass":
+            return summary.result(self.schema.classes)
+        return summary.result()
+
+    def baselines(self, summary: Any) -> dict[str, Any]:
+        if self.schema.task == "multiclass":
+            return summary.baselines(self.prior, self.schema.classes)
+        return summary.baselines(self.prior[-1])
+
+    def best_threshold(self, summary: BinarySummary) -> float | None:
+        """The most profitable threshold on these rows, if the settings name prices."""
+        value, cost = self.settings.value_per_click, self.settings.cost_per_impression
+        return (
+            best_threshold(summary, value, cost, self.settings.budget) if value and cost else None
+        )
+
+    def also_at(self, threshold: float | None) -> "Judge":
+        """A judge that counts exactly at `threshold` as well."""
+        if threshold is None or threshold in self.settings.thresholds:
+            return self
+        thresholds = {"thresholds": (*self.settings.thresholds, threshold)}
+        return replace(self, settings=self.settings.model_copy(update=thresholds))
+
+    def details(
+        self,
+        summaries: Mapping[str, Any],
+        threshold: float | None,
+        group: str | None,
+        group_values: list[str],
+    ) -> dict[str, Any]:
+        """The sections that go with a result: `baselines`, and where asked for, `by` and `spend`."""
+        sections = {"baselines": self.baselines(summaries["all"])}
+        if group:
+            names = dict(zip(hash_tokens(group, group_values).tolist(), group_values, strict=True))
+            sections["by"] = {"column": group, "groups": summaries["by"].result(names)}
+        value, cost = self.settings.value_per_click, self.settings.cost_per_impression
+        if value and cost and threshold is not None:
+            budget = self.settings.budget
+            sections["spend"] = spend_result(summaries["all"], threshold, value, cost, budget)
+        return sections

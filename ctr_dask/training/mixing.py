@@ -1,0 +1,46 @@
+"""Which rows of a log go together. It depends on row counts and the seed, never on files."""
+
+import numpy as np
+
+STRATA = 128
+SAMPLE_SLICES = 512
+
+
+def mixed_blocks(n_rows: int, n_blocks: int, seed: int, epoch: int) -> np.ndarray:
+    """Cover the log with blocks that each take one slice from every stretch of it.
+
+    A log sorted by time, by a column or by the label then trains like a shuffled one.
+
+    Returns
+    -------
+    ndarray of shape (n_blocks, STRATA, 2)
+        The first row of each slice, and the row after its last.
+    """
+    edges = _edges(n_rows, n_blocks * STRATA)
+    slices = np.arange(n_blocks * STRATA).reshape(STRATA, n_blocks)
+    slices = np.random.default_rng([seed, epoch]).permuted(slices, axis=1).T
+    return np.stack([edges[slices], edges[slices + 1]], axis=-1)
+
+
+def spread_sample(n_rows: int, wanted: float) -> np.ndarray:
+    """Ranges that hold about `wanted` rows, evenly spread over the log.
+
+    Examples
+    --------
+    >>> spread_sample(100, wanted=500).tolist()
+    [[0, 100]]
+    >>> spread_sample(1_024_000, wanted=5120)[:2].tolist()
+    [[995, 1005], [2995, 3005]]
+    """
+    if wanted >= n_rows:
+        return np.array([[0, n_rows]])
+    edges = _edges(n_rows, SAMPLE_SLICES)
+    sizes = np.ceil(np.diff(edges) * wanted / n_rows).astype(np.int64)
+    starts = edges[:-1] + (np.diff(edges) - sizes) // 2
+    return np.column_stack([starts, starts + sizes])
+
+
+def _edges(n_rows: int, n_slices: int) -> np.ndarray:
+    whole, spare = divmod(n_rows, n_slices)
+    steps = np.arange(n_slices + 1)
+    return steps * whole + steps * spare // n_slices

@@ -1,0 +1,64 @@
+"""The statistics stage: from training rows to a finished featurizer."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ctr_dask.features.matrix import Featurizer
+from ctr_dask.features.statistics import (
+    Statistics,
+    draft_featurizer,
+    with_moments,
+    with_rare_folded,
+)
+from ctr_dask.training.problem import Problem
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A featurizer, and what is known of the training rows.
+
+    Attributes
+    ----------
+    rows, label_weights
+        As in `Statistics`, for this training's rows.
+    counts
+        How often each column holds a value, earlier trainings of the same model included.
+    """
+
+    featurizer: Featurizer
+    rows: int
+    label_weights: np.ndarray
+    counts: np.ndarray
+
+    def live_counts(self) -> np.ndarray:
+        """The counts, but 0 for columns whose values go elsewhere."""
+        rare = self.featurizer.rare
+        return self.counts if rare is None else np.where(rare, 0, self.counts)
+
+    def saved(self) -> dict[str, Any]:
+        return {"featurizer": self.featurizer.saved(), "counts": self.counts}
+
+
+def prepare(problem: Problem) -> Prepared:
+    """Scan the training rows, once, or twice if rare tokens are folded."""
+    features, train, start = problem.settings.features, problem.train, problem.start
+
+    def scan(featurizer: Featurizer) -> Statistics:
+        return train.scan("statistics", Statistics.of, featurizer, problem.n_classes)
+
+    if start is None:
+        featurizer = train.on_sample("statistics", draft_featurizer, problem.encoding, features)
+    else:
+        featurizer = replace(Featurizer.restore(start["featurizer"]), rare=None)
+    statistics = scan(featurizer)
+    problem.check_labels(statistics.label_weights)
+    if start is None:
+        featurizer, counts = with_moments(featurizer, statistics.moments), statistics.counts.copy()
+    else:
+        counts = np.add(statistics.counts, start["counts"], dtype=np.int64)
+    if features.min_count > 1:
+        featurizer = with_rare_folded(featurizer, counts, features.min_count)
+        counts[featurizer.shared] += scan(featurizer).counts[featurizer.shared]
+    return Prepared(featurizer, statistics.rows, statistics.label_weights, counts)

@@ -1,0 +1,218 @@
+"""A log encoded onto the workers' disks, and how work reaches its rows."""
+
+import hashlib
+import json
+import uuid
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import asdict, dataclass, replace
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from distributed import Future, KilledWorker, get_worker
+from distributed.comm import CommClosedError
+
+from ctr_dask.cluster.session import Session, scratch_folder
+from ctr_dask.cluster.settings import ClusterSettings
+from ctr_dask.cluster.tasks import Tasks, WorkLostError
+from ctr_dask.errors import InputError
+from ctr_dask.features import store
+from ctr_dask.features.encoding import Encoding
+from ctr_dask.features.rows import Rows
+from ctr_dask.features.store import PieceMissingError, Receipt, Span
+from ctr_dask.logs.log import Log
+
+Result = TypeVar("Result")
+
+LOSSES = (PieceMissingError, WorkLostError, CancelledError, KilledWorker, CommClosedError)
+MOST_LOSSES = 8
+CHUNK_BYTES = 4 << 20
+NAMED_PIECES = 12
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where each worker keeps its pieces."""
+
+    scratch_name: str
+    scratch: Path | None
+    cache: Path | None
+
+    def folder(self) -> Path:
+        """This worker's folder. Only a task can ask."""
+        if self.cache:
+            return self.cache.expanduser() / "pieces"
+        return scratch_folder(self.scratch_name, self.scratch)
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """Spans of stored rows that lie on one worker."""
+
+    worker: str
+    place: Place
+    dtype: np.dtype
+    spans: list[Span]
+
+    def __len__(self) -> int:
+        return sum(span.stop - span.start for span in self.spans)
+
+    def read(self) -> Rows:
+        return store.read_spans(self.place.folder(), self.spans, self.dtype)
+
+    def chunks(self) -> Iterator[Rows]:
+        """The same rows, a few megabytes at a time."""
+        return (part.read() for part in self.cut(max(1, CHUNK_BYTES // self.dtype.itemsize)))
+
+    def cut(self, size: int) -> Iterator["Shelf"]:
+        """Shelves of `size` rows, and one of the rest."""
+        spans, room = [], size
+        for name, first, start, stop in self.spans:
+            while start < stop:
+                taken = min(room, stop - start)
+                spans.append(Span(name, first, start, start + taken))
+                start, room = start + taken, room - taken
+                if not room:
+                    yield replace(self, spans=spans)
+                    spans, room = [], size
+        if spans:
+            yield replace(self, spans=spans)
+
+
+class StoredLog:
+    """Encodes `log` at once, and again wherever a piece of it is lost.
+
+    Dask knows nothing of the files, so this keeps track of which worker has which.
+    """
+
+    def __init__(
+        self, session: Session, log: Log, encoding: Encoding, cluster: ClusterSettings
+    ) -> None:
+        self.session, self.log, self.encoding = session, log, encoding
+        self.tasks = Tasks(session.client)
+        sources = [piece.fingerprint for piece in log.pieces]
+        cache = cluster.cache if all(sources) else None
+        self.place = Place(session.scratch_name, cluster.scratch, cache)
+        how = json.dumps([store.STORE_VERSION, asdict(encoding)])
+        self.names = [_digest(how + (source or uuid.uuid4().hex)) for source in sources]
+        self.identity = _digest("".join(self.names)) if all(sources) else None
+        self.receipts: dict[int, Receipt] = {}
+        self.homes: dict[int, str] = {}
+        self.recovering(lambda: None, rebuild=True)
+        counts = (self.receipts[number].rows for number in range(len(self.names)))
+        self.firsts = list(accumulate(counts, initial=0))
+        self.n_rows = self.firsts[-1]
+        self.n_skipped = sum(receipt.skipped for receipt in self.receipts.values())
+        if not self.n_rows:
+            raise InputError(f"{log.name} has no rows that can be used.")
+
+    def recovering(self, work: Callable[[], Result], rebuild: bool = False) -> Result:
+        """Do `work`, and start it afresh each time that it loses a worker or a piece."""
+        for _ in range(MOST_LOSSES):
+            try:
+                if rebuild:
+                    self._encode_missing()
+                return work()
+            except LOSSES as error:
+                if self.session.client.status != "running":
+                    raise InputError("The connection to the Dask scheduler was lost.") from None
+                rebuild, cause = True, type(error).__name__
+            self.session.say("A worker or its files went away. Rebuilding what was lost.")
+        raise InputError(
+            f"The same work was lost {MOST_LOSSES} times ({cause}). If workers run out of "
+            "memory, give them more, or lower --blocksize."
+        )
+
+    def shelves(self, ranges: np.ndarray) -> list[Shelf]:
+        """Where the rows in these (start, stop) ranges of the log are: a shelf for each worker."""
+        spans = defaultdict(list)
+        for start, stop in ranges.tolist():
+            while start < stop:
+                number = bisect_right(self.firsts, start) - 1
+                first, end = self.firsts[number], min(stop, self.firsts[number + 1])
+                span = Span(self.names[number], first, start - first, end - first)
+                spans[self.homes[number]].append(span)
+                start = end
+        return [Shelf(home, self.place, self.encoding.dtype, spans[home]) for home in spans]
+
+    def values(self) -> dict[str, list[str]]:
+        """By column: the distinct tokens if it is listed, or else some frequent ones."""
+        found = defaultdict(set)
+        for receipt in self.receipts.values():
+            for column, tokens in receipt.values.items():
+                found[column].update(tokens)
+        return {column: sorted(tokens) for column, tokens in found.items()}
+
+    def skipped(self) -> Iterator[list[Any]]:
+        """The malformed rows that were left out, in the log's order."""
+        for number in sorted(n for n, receipt in self.receipts.items() if receipt.skipped):
+
+            def fetch(number: int = number) -> list[list[Any]]:
+                call = _in_folder, self.place, store.read_skipped, self.names[number]
+                return self.tasks.fetch(self.tasks.submit("read", *call, on=self.homes[number]))
+
+            yield from self.recovering(fetch)
+
+    def trim_cache(self, limit: int) -> None:
+        if self.place.cache:
+            self.recovering(lambda: self._on_each_worker(store.trim, limit))
+
+    def _on_each_worker(self, func: Callable[..., Any], *args: Any) -> dict[str, Any]:
+        call = _in_folder, self.place, func, *args
+        futures = {w: self.tasks.submit("store", *call, on=w) for w in self.session.workers()}
+        return {worker: self.tasks.fetch(future) for worker, future in sorted(futures.items())}
+
+    def _encode_missing(self) -> None:
+        self.tasks.relied_on.clear()
+        self.homes = {}
+        if self.place.cache or self.receipts:
+            found = self._on_each_worker(store.find_pieces, frozenset(self.names))
+            for number, name in enumerate(self.names):
+                if holders := [worker for worker, pieces in found.items() if name in pieces]:
+                    home = holders[number % len(holders)]
+                    self._note(number, home, found[home][name])
+        missing = [number for number in range(len(self.names)) if number not in self.homes]
+        if not missing:
+            return
+        rows = sum(self.log.pieces[number].estimated_rows for number in missing)
+        share = rows * self.encoding.dtype.itemsize // len(self.session.workers())
+        self._on_each_worker(store.check_room, share)
+        with self.session.stage("encode", rows=rows) as stage:
+            # Shared, since every task would otherwise carry the name of every piece.
+            plan = self.tasks.keep(_Plan(self.place, self.encoding, self.names))
+            delayed = self.log.tasks(_encode, plan, name="encode", only=missing)
+            done: Iterable[Future] = self.tasks.in_order(delayed)
+            for number, future in zip(missing, done, strict=True):
+                self._note(number, *self.tasks.fetch(future))
+                stage.advance(self.receipts[number].rows)
+
+    def _note(self, number: int, home: str, receipt: Receipt) -> None:
+        if self.receipts.setdefault(number, receipt).rows != receipt.rows:
+            raise InputError(f"{self.log.name} changed while it was being used. Run again.")
+        self.homes[number] = home
+
+
+@dataclass(frozen=True)
+class _Plan:
+    place: Place
+    encoding: Encoding
+    names: Sequence[str]
+
+
+def _encode(number: int, batches: Iterable[Any], plan: _Plan) -> tuple[str, Receipt]:
+    named = number % -(-len(plan.names) // NAMED_PIECES) == 0
+    name = plan.names[number]
+    receipt = store.write_piece(plan.place.folder(), name, batches, plan.encoding, named)
+    return get_worker().address, receipt
+
+
+def _in_folder(place: Place, func: Callable[..., Result], *args: Any) -> Result:
+    return func(place.folder(), *args)
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()

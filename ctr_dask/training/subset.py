@@ -1,0 +1,132 @@
+"""Some of a stored log's rows, and the two ways to compute on them: by scan or by block."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+from distributed import Future
+
+from ctr_dask.cluster.tasks import ahead
+from ctr_dask.features.rows import Rows
+from ctr_dask.split import ORDERING, Selection, scatter
+from ctr_dask.training.mixing import spread_sample
+from ctr_dask.training.stored import Shelf, StoredLog
+
+Chunks = Iterator[tuple[Rows, np.ndarray]]
+
+SMALLEST_TASK, LARGEST_TASK = 1 << 16, 1 << 21
+SAMPLE_ROWS, SAMPLE_BYTES = 1 << 17, 24 << 20
+
+
+@dataclass(frozen=True)
+class Subset:
+    """The rows of `stored` that `selection` picks."""
+
+    stored: StoredLog
+    selection: Selection
+
+    def where(self, **changes: Any) -> "Subset":
+        """The same log under a changed selection."""
+        return Subset(self.stored, replace(self.selection, **changes))
+
+    def scan(
+        self, stage: str, func: Callable[..., Any], *args: Any, share: float = 1, cost: int = 1
+    ) -> Any:
+        """Merge the summaries `func(chunks, *args)` of all rows, computed where the rows are.
+
+        Parameters
+        ----------
+        func
+            Each chunk is some `Rows` and the index of the picked ones. The result has a `merge`
+            method, or is a dict or list of such summaries.
+        share
+            Look at only this share of the log, evenly spread.
+        cost
+            Make tasks this many times smaller, where `func` holds that much for each row.
+        """
+        stored, tasks = self.stored, self.stored.tasks
+        ranges = spread_sample(stored.n_rows, share * stored.n_rows)
+        n_rows = int(np.diff(ranges).sum())
+        size = int(np.clip(n_rows // 8, SMALLEST_TASK, LARGEST_TASK // min(cost, 32)))
+
+        def leaves(progress: Any) -> Iterator[Future]:
+            shared = tasks.share(_Call(func, args))
+            # Taking the workers in turn keeps all of them busy.
+            turns = zip_longest(*(shelf.cut(size) for shelf in stored.shelves(ranges)))
+            started = (
+                (tasks.submit(stage, _scan, shelf, self.selection, shared, on=shelf.worker), shelf)
+                for turn in turns
+                for shelf in filter(None, turn)
+            )
+            for future, shelf in ahead(started, 2 * sum(stored.session.workers().values())):
+                tasks.finish(future)
+                progress.advance(len(shelf))
+                yield future
+
+        def attempt() -> Any:
+            with stored.session.stage(stage, rows=n_rows) as progress:
+                return tasks.fetch(tasks.merge_tree(stage, leaves(progress)))
+
+        return stored.recovering(attempt)
+
+    def block(
+        self, stage: str, ranges: np.ndarray, turn: int, on: str, func: Any, *args: Any
+    ) -> Future:
+        """Submit `func(rows, index, *args)` on the worker `on`, for the picked rows in `ranges`.
+
+        `index` shuffles them, by their positions, the seed and `turn` alone.
+        """
+        tasks = self.stored.tasks
+        parts = [
+            shelf
+            if shelf.worker == on
+            else tasks.submit("load", _pick, shelf, self.selection, on=shelf.worker)
+            for shelf in self.stored.shelves(ranges)
+        ]
+        return tasks.submit(stage, _on_block, parts, self.selection, turn, func, *args, on=on)
+
+    def on_sample(self, stage: str, func: Callable[..., Any], *args: Any, rows: int = 0) -> Any:
+        """`func(sample, *args)`, for the picked ones among `rows` rows from all over the log.
+
+        The sample is shuffled `Rows`, and stays on the cluster.
+        """
+        stored, tasks = self.stored, self.stored.tasks
+        wanted = rows or min(SAMPLE_ROWS, SAMPLE_BYTES // stored.encoding.dtype.itemsize)
+        ranges = spread_sample(stored.n_rows, wanted)
+
+        def attempt() -> Any:
+            worker = max(stored.shelves(ranges), key=len).worker
+            call = tasks.share(_Call(func, args), on=worker)
+            return tasks.fetch(self.block(stage, ranges, 0, worker, _on_sample, call))
+
+        return stored.recovering(attempt)
+
+
+@dataclass(frozen=True)
+class _Call:
+    func: Callable[..., Any]
+    args: tuple[Any, ...]
+
+
+def _scan(shelf: Shelf, selection: Selection, call: _Call) -> Any:
+    return call.func(((rows, selection.index(rows)) for rows in shelf.chunks()), *call.args)
+
+
+def _pick(shelf: Shelf, selection: Selection) -> Rows:
+    rows = shelf.read()
+    return rows.take(selection.index(rows))
+
+
+def _on_block(
+    parts: list[Shelf | Rows], selection: Selection, turn: int, func: Any, *args: Any
+) -> Any:
+    rows = Rows.join([part.read() if isinstance(part, Shelf) else part for part in parts])
+    index = selection.index(rows)
+    order = scatter(rows.positions[index], selection.splitter.seed, ORDERING + turn)
+    return func(rows, index[np.argsort(order)], *args)
+
+
+def _on_sample(rows: Rows, index: np.ndarray, call: _Call) -> Any:
+    return call.func(rows.take(index), *call.args)

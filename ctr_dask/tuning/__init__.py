@@ -1,0 +1,1 @@
+"""Searching among models and their parameters."""

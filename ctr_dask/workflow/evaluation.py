@@ -1,0 +1,144 @@
+"""Judging saved models on a log, in one pass and without a store."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from ctr_dask.config import Config, Settings, load_settings
+from ctr_dask.errors import InputError
+from ctr_dask.features.encoding import Encoding, as_text
+from ctr_dask.features.store import MOST_LISTED
+from ctr_dask.logs.schema import Schema
+from ctr_dask.metrics.paired import PairedSummary
+from ctr_dask.predictor import Predictor, as_predictor
+from ctr_dask.scoring.judge import Judge
+from ctr_dask.workflow.logs import check_task, open_for_model, summarise_log
+
+Model = Predictor | str | os.PathLike[str]
+
+
+class Evaluation(dict[str, Any]):
+    """Metrics by name, as keys or as attributes: ``evaluation.log_loss``."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def table(self) -> Any:
+        """The model and its baselines side by side, as a DataFrame with a row a threshold."""
+        import pandas as pd
+
+        rows = [
+            {"model": name, "log_loss": result.get("log_loss"), "roc_auc": result.get("roc_auc")}
+            | {k: v for k, v in at.items() if isinstance(v, float) or v is None}
+            | (at["confusion"] if "threshold" in at else {})
+            for name, result in {"model": self, **self["baselines"]}.items()
+            for at in result.get("thresholds", [result])
+        ]
+        table = pd.DataFrame(rows).dropna(axis=1, how="all")
+        return table.set_index([name for name in ("model", "threshold") if name in table])
+
+
+def evaluate_predictor(
+    predictor: Model, data: Any, thresholds: Any = None, config: Config = None, **options: Any
+) -> Evaluation:
+    """All metrics of a model on a labelled log, with `baselines` and the columns that `drift`.
+
+    Parameters
+    ----------
+    predictor
+        A `Predictor`, or the folder or file that holds one.
+    thresholds
+        A click is predicted at or above each; by default 0.5 and 0.2. The first gives the
+        top-level `accuracy`, `precision`, `recall`, `f1` and `confusion`.
+    data, config, **options
+        As for `run`. ``evaluate={"by": "site"}`` adds metrics by that column's values.
+    """
+    model = as_predictor(predictor)
+    thresholds = [thresholds] if isinstance(thresholds, int | float) else thresholds
+    settings = load_settings(config, {**options, "thresholds": thresholds})
+    check_task(settings, model.schema.task)
+    by = settings.evaluate.by
+    log = open_for_model(data, settings, model.schema, extra=[by] if by else [])
+    group = by and next(c.name for c in log.schema.columns if c.name.casefold() == by.casefold())
+    judge = _judge(model, settings).also_at(model.threshold)
+    encoding = replace(model.encoding, group=group)
+    found, skipped = summarise_log(log, settings, "evaluate", _summarise, model, encoding, judge)
+    # Prices without a stored threshold: a calibrated model should bid where it breaks even.
+    value, cost = settings.evaluate.value_per_click, settings.evaluate.cost_per_impression
+    threshold = model.threshold
+    if threshold is None and value and cost:
+        threshold = cost / value
+    return Evaluation(
+        judge.result(found["all"]),
+        **judge.details(found, threshold, group, sorted(found["values"].values)),
+        drift=model.baseline.shifts(found["gaps"], encoding),
+        **skipped,
+    )
+
+
+Evaluate_predictor = evaluate_predictor
+
+
+def compare(old: Model, new: Model, data: Any, config: Config = None, **options: Any) -> Evaluation:
+    """Score two click models on the same rows, and say whether they really differ.
+
+    `ship` is False if the new one is worse or miscalibrated, and `verdict` says why.
+    """
+    models = as_predictor(old), as_predictor(new)
+    if any(model.schema.task != "binary" for model in models):
+        raise InputError("Only click models can be compared. Use `evaluate` on each.")
+    settings = load_settings(config, options)
+    log = open_for_model(data, settings, _both(*(model.schema for model in models)))
+    judge = _judge(models[1], settings)
+    found, skipped = summarise_log(log, settings, "evaluate", _pair, models, judge)
+    return Evaluation(found.result(), **skipped)
+
+
+def _judge(model: Predictor, settings: Settings) -> Judge:
+    return Judge(model.schema, settings.evaluate, model.prior, settings.train.logged_nonclicks)
+
+
+@dataclass(frozen=True)
+class _Values:
+    """Some of a column's distinct values, to put names to their hashes."""
+
+    values: frozenset[str]
+
+    def merge(self, other: Self) -> Self:
+        full = len(self.values) >= 10 * MOST_LISTED
+        return self if full else type(self)(self.values | other.values)
+
+
+def _summarise(table: Any, model: Predictor, encoding: Encoding, judge: Judge) -> dict[str, Any]:
+    rows = encoding.encode(table)
+    values = as_text(table[encoding.group]).unique()[:MOST_LISTED] if encoding.group else None
+    return {
+        **judge.summaries(judge.facts(rows, slice(None)), model.predict_encoded(rows)),
+        "gaps": model.baseline.measure(rows, encoding),
+        "values": _Values(frozenset(values.to_pylist() if values else ())),
+    }
+
+
+def _pair(table: Any, models: tuple[Predictor, Predictor], judge: Judge) -> PairedSummary:
+    rows = [model.encoding.encode(table) for model in models]
+    old, new = (model.predict_encoded(each) for model, each in zip(models, rows, strict=True))
+    facts = judge.facts(rows[1], slice(None))
+    return PairedSummary.of(facts["label"], old, new, facts.get("weight"))
+
+
+def _both(old: Schema, new: Schema) -> Schema:
+    """The columns that two models need between them."""
+    columns = {column.name: column for column in new.columns}
+    for column in old.columns:
+        if column.role not in ("number", "category", "time"):
+            continue
+        theirs = columns.get(column.name, column)
+        if theirs != column and theirs.role not in ("id", "ignored"):
+            raise InputError(
+                f"The old model reads {column.name!r} as a {column.role}, the new one otherwise."
+            )
+        columns[column.name] = column
+    return replace(new, columns=tuple(columns.values()))

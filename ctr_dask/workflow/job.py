@@ -1,0 +1,168 @@
+"""Setting up a training job: from data and settings to encoded, split and checked rows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ctr_dask.config import Settings
+from ctr_dask.errors import InputError
+from ctr_dask.features.encoding import Encoding
+from ctr_dask.features.leaks import leaking_columns
+from ctr_dask.logs.log import Log, open_log
+from ctr_dask.logs.schema import Schema
+from ctr_dask.models.registry import Family
+from ctr_dask.report.terminal import print_roles
+from ctr_dask.split import TEST, TRAIN, VALIDATION, Selection, Splitter, find_column, split_columns
+from ctr_dask.training.checkpoint import Checkpoint
+from ctr_dask.training.problem import Problem
+from ctr_dask.training.stored import StoredLog
+from ctr_dask.training.subset import Subset
+from ctr_dask.workflow.logs import check_task, open_for_model, session_for
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked to have trained.
+
+    Attributes
+    ----------
+    validation
+        A separate log of validation rows. Without one, `data` is split.
+    tested
+        Whether the split holds out test rows.
+    schema, start
+        The columns and the `Fitted.state` of an earlier model to continue from.
+    """
+
+    data: Any
+    settings: Settings
+    family: Family
+    validation: Any = None
+    tested: bool = True
+    out: Path | None = None
+    resume: bool = False
+    schema: Schema | None = None
+    start: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """A request whose logs are stored and split. The trainer sees only the `problem`."""
+
+    request: Request
+    problem: Problem
+    test: Subset | None
+    logs: list[StoredLog]
+    notes: list[str] = field(default_factory=list)
+
+    def all_rows(self) -> Subset:
+        """The training rows and the held-out ones together."""
+        train, request = self.problem.train, self.request
+        if request.validation is None:
+            return train.where(parts=None)
+        sides = request.data, request.validation
+        both = [path for side in sides for path in (side if isinstance(side, list) else [side])]
+        log = _open(both, request.settings, train.stored.encoding)
+        stored = StoredLog(
+            self.problem.session, log, train.stored.encoding, request.settings.cluster
+        )
+        return Subset(stored, train.selection)
+
+
+@contextmanager
+def open_job(request: Request) -> Iterator[Job]:
+    """Encode the request's logs on a cluster, where they stay until the block ends."""
+    settings = request.settings
+    check_task(settings, request.family.task)
+    log = open_log(
+        request.data,
+        settings.input,
+        settings.columns,
+        task=request.family.task,
+        schema=request.schema,
+    )
+    encoding = _encoding(request, log.schema)
+    logs = [_open(request.data, settings, encoding) if _extra(encoding) else log]
+    if request.validation is not None:
+        logs.append(_open(request.validation, settings, encoding))
+    if settings.cluster.progress in ("auto", "bars"):
+        print_roles(log.schema)
+    with session_for(logs, settings) as session:
+        stored = [StoredLog(session, each, encoding, settings.cluster) for each in logs]
+        job = _split(request, stored)
+        _refuse_leaks(job.problem)
+        yield job
+        stored[0].trim_cache(settings.cluster.cache_size)
+
+
+def _encoding(request: Request, schema: Schema) -> Encoding:
+    settings = request.settings
+    keys, moment = (
+        split_columns(settings.split, schema) if request.validation is None else ((), None)
+    )
+    by = settings.evaluate.by
+    group = find_column(schema, by, "evaluate.by") if by else None
+    encoding = Encoding(schema, schema.task == "regression", keys, moment, group)
+    # Regression names a coefficient for each value of a small category.
+    listed = encoding.categories if encoding.raw else [group] if group else []
+    return replace(encoding, listed=tuple(listed))
+
+
+def _extra(encoding: Encoding) -> list[str]:
+    """The columns that must be read although they are no features."""
+    unread = encoding.schema.named("id", "ignored")
+    return [name for name in unread if name in (*encoding.keys, encoding.group)]
+
+
+def _open(data: Any, settings: Settings, encoding: Encoding) -> Log:
+    return open_for_model(data, settings, encoding.schema, extra=_extra(encoding))
+
+
+def _split(request: Request, stored: list[StoredLog]) -> Job:
+    settings, log, notes = request.settings, stored[0], []
+    split = settings.split
+    if not request.tested:
+        train_share, validation_share, test_share = split.ratios
+        split = split.model_copy(update={"ratios": (train_share + test_share, validation_share, 0)})
+    whole = Subset(log, Selection(Splitter(split, settings.seed, log.n_rows)))
+    train, validation, test = whole, None, None
+    if len(stored) > 1:
+        validation = Subset(stored[1], whole.selection)
+    else:
+        train = whole.where(parts=(TRAIN,))
+        if split.ratios[VALIDATION] or split.validation_after is not None:
+            validation = whole.where(parts=(VALIDATION,) if request.tested else (VALIDATION, TEST))
+        if request.tested and (split.ratios[TEST] or split.column):
+            test = whole.where(parts=(TEST,))
+        if (times := log.encoding.schema.named("time")) and split.by != "time":
+            notes.append(
+                f"The log has a time column, {times[0]}, but was split at random. A model is used "
+                "on later rows, so a split by time is the honest test: --set split.by=time."
+            )
+    data = {
+        role: {"name": each.log.name, "rows": each.n_rows, "identity": each.identity}
+        for role, each in zip(("training", "validation"), stored, strict=False)
+    }
+    job = {"settings": settings.portable(), "data": data}
+    # Rows in memory cannot be recognised again, so training on them keeps no checkpoint.
+    folder = request.out if all(each.identity for each in stored) else None
+    train = train.where(nonclicks=settings.train.keep_nonclicks)
+    problem = Problem(settings, train, validation, Checkpoint(folder, job, request.resume))
+    return Job(request, replace(problem, start=request.start), test, stored, notes)
+
+
+def _refuse_leaks(problem: Problem) -> None:
+    if not problem.n_classes or problem.start is not None:
+        return
+    kept = {name.casefold() for name in problem.settings.columns.keep}
+    found = problem.train.on_sample("statistics", leaking_columns, problem.encoding)
+    if leaks := [name for name in found if name.casefold() not in kept]:
+        names = ",".join(leaks)
+        raise InputError(
+            f"The label can be told all but perfectly from {' and from '.join(map(repr, leaks))}. "
+            "A column that is filled in after the click makes a model look flawless and fail in "
+            f"use. Leave it out with --set columns.ignore={names}, or if it really is known "
+            f"beforehand, say so with --set columns.keep={names}."
+        )

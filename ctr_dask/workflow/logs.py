@@ -1,0 +1,100 @@
+"""What jobs that read a log have in common."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any, Self
+
+from distributed import Future
+
+from ctr_dask.cluster.session import Session, open_session
+from ctr_dask.cluster.tasks import Tasks, merge_all
+from ctr_dask.config import Settings
+from ctr_dask.errors import InputError
+from ctr_dask.logs.log import BadRow, Batch, Log, open_log, write_bad_rows
+from ctr_dask.logs.schema import Schema, Task
+
+SKIPPED_FILE = "skipped-rows.csv"
+
+
+def check_task(settings: Settings, task: Task) -> None:
+    """Refuse settings that make sense only for a label of clicks and non-clicks."""
+    used = {
+        "train.keep_nonclicks": settings.train.keep_nonclicks < 1,
+        "train.logged_nonclicks": settings.train.logged_nonclicks < 1,
+        "evaluate.by": settings.evaluate.by,
+        "evaluate.value_per_click": settings.evaluate.value_per_click,
+    }
+    for name in used if task != "binary" else ():
+        if used[name]:
+            raise InputError(f"{name} is for click models, and this is a {task} model.")
+
+
+def open_for_model(data: Any, settings: Settings, schema: Schema, **options: Any) -> Log:
+    """Open a log whose columns are matched to those of `schema`, not guessed."""
+    return open_log(
+        data, settings.input, settings.columns, task=schema.task, schema=schema, **options
+    )
+
+
+@contextmanager
+def session_for(logs: Sequence[Log], settings: Settings) -> Iterator[Session]:
+    """A session whose workers can all see `logs`."""
+    with open_session(settings.cluster) as session:
+        if not session.client.scheduler.address.startswith("inproc:"):
+            pieces = (piece for log in logs for piece in log.pieces)
+            files = {piece.file for piece in pieces if hasattr(piece, "file")}
+            urls = sorted(file.system.unstrip_protocol(file.path) for file in files)
+            session.check_visible(urls, settings.input.storage_options)
+        yield session
+
+
+def summarise_log(
+    log: Log, settings: Settings, stage: str, func: Callable[..., Any], *args: Any
+) -> tuple[Any, dict[str, Any]]:
+    """Merge the summaries `func(table, *args)` of a log's batches, in one parallel pass.
+
+    Also gives, if bad rows are to be skipped, their count and the side file that holds them.
+    """
+    with session_for([log], settings) as session:
+        tasks = Tasks(session.client)
+        delayed = log.tasks(_summarise_piece, tasks.keep(partial(_apply, func, args)), name=stage)
+
+        def leaves(progress: Any) -> Iterator[Future]:
+            for piece, future in zip(log.pieces, tasks.in_order(delayed), strict=True):
+                progress.advance(piece.estimated_rows)
+                yield future
+
+        with session.stage(stage, sum(piece.estimated_rows for piece in log.pieces)) as progress:
+            summary, tally = tasks.fetch(tasks.merge_tree(stage, leaves(progress)))
+    if not tally.rows:
+        raise InputError(f"{log.name} has no rows that can be used.")
+    return summary, note_skipped(settings, tally.skipped, Path(SKIPPED_FILE))
+
+
+def note_skipped(settings: Settings, rows: Sequence[BadRow], path: Path) -> dict[str, Any]:
+    """Write skipped rows to `path`, and give the entries that tell of them in a result."""
+    if not rows:
+        return {"skipped": 0} if settings.input.bad_rows == "skip" else {}
+    write_bad_rows(path, rows)
+    return {"skipped": len(rows), "skipped_file": str(path)}
+
+
+@dataclass(frozen=True)
+class _Tally:
+    rows: int
+    skipped: list[BadRow]
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.rows + other.rows, self.skipped + other.skipped)
+
+
+def _apply(func: Callable[..., Any], args: tuple[Any, ...], table: Any) -> Any:
+    return func(table, *args)
+
+
+def _summarise_piece(number: int, batches: Iterable[Batch], summarise: Callable[..., Any]) -> Any:
+    found = ([summarise(b.table), _Tally(len(b.table), b.skipped)] for b in batches)
+    return reduce(merge_all, found)

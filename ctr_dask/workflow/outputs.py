@@ -1,0 +1,83 @@
+"""The folder of results."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ctr_dask.archive import write_archive
+from ctr_dask.atomic import replacing
+from ctr_dask.cluster.process import uninterrupted
+from ctr_dask.config import ModelSettings
+from ctr_dask.errors import InputError
+from ctr_dask.logs.log import BadRow, write_bad_rows
+from ctr_dask.predictor import MODEL_FILE, Predictor
+from ctr_dask.report.page import render_report
+from ctr_dask.workflow.job import Job
+from ctr_dask.workflow.logs import SKIPPED_FILE
+
+METRICS_FILE = "metrics.json"
+REPORT_FILE = "report.html"
+SETTINGS_FILE = "settings.toml"
+STATE_FILE = "state.ctr"
+
+
+@contextmanager
+def output_folder(folder: Path | None) -> Iterator[None]:
+    """Make `folder` before the work and not after it, and take it back if it stays empty."""
+    if folder is None:
+        yield
+        return
+    new = not folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write in the folder {folder}. Choose another.")
+    try:
+        yield
+    finally:
+        if new:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def write_outputs(folder: Path, job: Job, predictor: Predictor, state: Any) -> None:
+    """Write every file as a draft, then put them all in place, so that they belong together."""
+    settings, results = job.problem.settings, predictor.results
+    chosen = ModelSettings(name=predictor.name, **predictor.params)
+    if "search" in results:
+        train = settings.train.model_copy(update={"grid": {}})
+        texts = {
+            "best.toml": settings.model_copy(update={"model": chosen, "train": train}).to_toml()
+        }
+    else:
+        texts = {}
+    texts |= {
+        SETTINGS_FILE: settings.to_toml(),
+        METRICS_FILE: json.dumps(results, indent=1) + "\n",
+        REPORT_FILE: render_report(results),
+    }
+    outdated = {"best.toml", SKIPPED_FILE, STATE_FILE}
+    with ExitStack() as shield, ExitStack() as drafts:
+
+        def draft(name: str) -> Path:
+            outdated.discard(name)
+            return drafts.enter_context(replacing(folder / name))
+
+        predictor.save(draft(MODEL_FILE))
+        for name, text in texts.items():
+            draft(name).write_text(text, encoding="utf-8")
+        if state is not None:
+            fixed = {"model": chosen.model_dump(), "features": settings.portable()["features"]}
+            write_archive(draft(STATE_FILE), "training state", {**state, "settings": fixed})
+        if results["rows"].get("skipped"):
+            rows = (BadRow(*row) for log in job.logs for row in log.skipped())
+            write_bad_rows(draft(SKIPPED_FILE), rows)
+        shield.enter_context(uninterrupted())
+    for name in outdated:
+        (folder / name).unlink(missing_ok=True)
+    job.problem.checkpoint.clear()
