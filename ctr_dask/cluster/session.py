@@ -43,12 +43,16 @@ class Session:
         Seconds spent in each stage so far.
     scratch_name
         Unique to the session. Tasks give it to `scratch_folder`.
+    started_here
+        Whether the cluster is the session's own, on this machine.
     dashboard_url
         Our page in the dashboard, if there is one.
     """
 
-    def __init__(self, client: Client, settings: ClusterSettings) -> None:
-        self.client, self.settings = client, settings
+    def __init__(
+        self, client: Client, settings: ClusterSettings, started_here: bool = False
+    ) -> None:
+        self.client, self.settings, self.started_here = client, settings, started_here
         self.timings: dict[str, float] = {}
         self.scratch_name = f"ctr-dask-{uuid.uuid4().hex[:12]}"
         self.dashboard_url: str | None = None
@@ -86,7 +90,7 @@ class Session:
                     f"The cluster at {self.client.scheduler.address} has had no worker for "
                     f"{WORKER_SECONDS} s. Start some with `dask worker`."
                 ) from None
-        if newcomers := threads.keys() - self._checked:
+        if not self.started_here and (newcomers := threads.keys() - self._checked):
             checks.check_package(self.client, sorted(newcomers))
             self._checked |= newcomers
         return dict(sorted(threads.items()))
@@ -114,7 +118,7 @@ def open_session(settings: ClusterSettings | None = None) -> Iterator[Session]:
     settings = settings or ClusterSettings()
     with quiet_dask(), unwinding_on_sigterm(), _closed_whole() as stack:
         client = _join(settings.scheduler, stack) if settings.scheduler else _callers_client()
-        session = Session(client or _start(settings, stack), settings)
+        session = Session(client or _start(settings, stack), settings, client is None)
         session.workers()
         session.client.register_plugin(ScratchKeeper(session.scratch_name, session.client.id))
         stack.callback(_end_scratch, session)
@@ -122,7 +126,7 @@ def open_session(settings: ClusterSettings | None = None) -> Iterator[Session]:
             stack.enter_context(
                 reporting(session.client, session.scratch_name, session._stages.copy)
             )
-            session.dashboard_url = _page_url(session, started_here=client is None)
+            session.dashboard_url = _page_url(session)
             session.say(f"Dashboard: {session.dashboard_url}")
         with _performance_report(settings.performance_report):
             yield session
@@ -189,8 +193,8 @@ async def _greet(address: str) -> None:
         raise ValueError(f"a {identity['type']} is listening there")
 
 
-def _page_url(session: Session, started_here: bool) -> str:
-    if started_here:
+def _page_url(session: Session) -> str:
+    if session.started_here:
         port = session.client.scheduler_info()["services"]["dashboard"]
         return f"http://{dashboard_address(session.settings)[0]}:{port}/ctr-dask"
     return f"{(session.client.dashboard_link or '').removesuffix('/status')}/ctr-dask"
