@@ -132,10 +132,13 @@ class LeastSquaresSums:
         coef = basis @ (basis.T @ self.scatter[:-1, -1] / values[kept])
         varies = np.isfinite(scale)
         if kept.sum() < varies.sum():
-            # Shortest in the columns' own units, not in the standardised ones.
-            free = vectors[:, ~kept] / np.where(varies, scale, 1)[:, None]
+            # Shortest in the columns' own units, not in the standardised ones. Columns outside
+            # the dependency stay out, or those units would magnify their rounding errors.
+            tied = varies & (np.linalg.norm(vectors[:, ~kept], axis=1) > 1e-10)
+            directions = np.linalg.svd(vectors[tied][:, ~kept], full_matrices=False).U
+            free = directions[:, : varies.sum() - kept.sum()] / scale[tied, None]
             free = np.linalg.qr(free).Q
-            coef = (coef - free @ (free.T @ coef)) * varies
+            coef[tied] -= free @ (free.T @ coef[tied])
         return self._with_intercept(coef)
 
     def solve_lasso(self, alpha: float, max_iter: int, tol: float) -> tuple[np.ndarray, int]:

@@ -285,9 +285,12 @@ def _summarise(blank: _Regressor, X: Any, y: Any, weights: Any) -> LeastSquaresS
 
 def _as_targets(y: np.ndarray) -> np.ndarray:
     try:
-        return np.ascontiguousarray(y, dtype=np.float64)
+        y = np.ascontiguousarray(y, dtype=np.float64)
     except ValueError as error:
         raise InputError(f"y is not numeric ({error}). Give a number for each row.") from error
+    if not np.isfinite(y).all():
+        raise InputError("y holds None, NaN or infinity. Drop those rows.")
+    return y
 
 
 def _check_method(method: str, alpha: float | None, max_iter: float) -> None:

@@ -73,6 +73,12 @@ def test_a_column_in_tiny_units_is_kept():
     np.testing.assert_allclose(LinearRegression().fit(X0 * units, Y0).coef_ * units, plain.coef_)
 
 
+def test_a_huge_column_and_its_copy_share_their_weight():
+    X = np.c_[X0 * [1e9, 1, 1e-3, 1, 1], X0[:, 0] * 1e9, np.ones(200)]
+    half = LinearRegression().fit(X0, Y0).coef_[0] / 2e9
+    np.testing.assert_allclose(LinearRegression().fit(X, Y0).coef_[[0, 5, 6]], [half, half, 0])
+
+
 @pytest.mark.parametrize("n_parts", [1, 7, 300])
 def test_weighted_sums_merge_in_any_order(n_parts):
     weights = np.arange(200) % 4 * 0.3
@@ -153,6 +159,7 @@ def test_dask_blocks_are_read_once_and_predict_is_lazy():
         (np.where(X0[7, 2] == X0, np.nan, X0), Y0, "Column 2 of X holds NaN"),
         (X0, np.full(200, "a"), "not numeric"),
         (da.from_array(X0, 50), Y0[1:], r"\[200, 199\] rows"),
+        (X0, [None, *Y0[1:]], "y holds None"),
         (X0[:0], Y0[:0], "no rows"),
         (sparse.csr_array((200, 2**20)), Y0, "Use partial_fit"),
     ],
