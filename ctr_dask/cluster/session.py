@@ -6,7 +6,7 @@ import os
 import uuid
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -128,8 +128,16 @@ def open_session(settings: ClusterSettings | None = None) -> Iterator[Session]:
             )
             session.dashboard_url = _page_url(session)
             session.say(f"Dashboard: {session.dashboard_url}")
-        with _performance_report(settings.performance_report):
-            yield session
+        try:
+            with _performance_report(settings.performance_report):
+                yield session
+        except (CancelledError, OSError) as error:
+            lost = getattr(error, "reason", None) == "scheduler-connection-lost"
+            if not lost and session.client.status == "running":
+                raise
+            raise InputError(
+                "The connection to the Dask scheduler was lost. Run again when it is back."
+            ) from error
 
 
 @contextmanager

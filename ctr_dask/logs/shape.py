@@ -101,7 +101,8 @@ def _quantile_table() -> np.ndarray:
     Whole numbers, so that the last bit of a machine's `exp` cannot change a row.
     """
     table = np.zeros((COLUMNS, QUANTILES, 2), np.int64)
-    for cells, column in zip(table, COUNTS + TOKENS, strict=True):
+    columns: list[Count | Token] = [*COUNTS, *TOKENS]
+    for cells, column in zip(table, columns, strict=True):
         absent = round(column.missing * QUANTILES)
         edges = np.rint(column.quantiles(np.linspace(0, 1, QUANTILES - absent + 1)) * 1024)
         cells[:absent, 0] = MISSING * 1024

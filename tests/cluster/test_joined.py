@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from urllib.request import urlopen
 
 import dask
+import psutil
 import pytest
 from distributed import Client, Security
 
@@ -202,3 +203,15 @@ def test_tls_settings_are_honoured_and_the_wait_for_workers_is_bounded(tmp_path,
         pytest.raises(InputError, match=r"tls://127.* has had no worker"),
     ):
         open_session(ClusterSettings(scheduler=file, progress="none")).__enter__()
+
+
+def test_losing_the_scheduler_is_one_message_and_leaves_no_scratch(tmp_path):
+    scratch = tmp_path / "scratch"
+    with cluster(tmp_path, "a") as file:
+        settings = ClusterSettings(scheduler=file, progress="none")
+        with pytest.raises(InputError, match="was lost"), open_session(settings) as session:
+            session.client.submit(scratch_folder, session.scratch_name, scratch).result()
+            future = session.client.submit(time.sleep, 1)
+            psutil.Process(session.client.run_on_scheduler(os.getpid)).kill()
+            future.result()
+        eventually(lambda: not list(scratch.iterdir()))
