@@ -210,8 +210,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
     Examples
     --------
-    >>> parse_assignments(["train.epochs=3", "split.keys=user,day", "columns.positive=1"])
-    {'train.epochs': 3, 'split.keys': ['user', 'day'], 'columns.positive': '1'}
+    >>> parse_assignments(["train.epochs=3", "split.keys=user,day", "evaluate.by=7"])
+    {'train.epochs': 3, 'split.keys': ['user', 'day'], 'evaluate.by': '7'}
     """
     values = {}
     for assignment in assignments:
@@ -231,8 +231,9 @@ def built_in_configs() -> dict[str, Path]:
 
 def _parse_value(name: str, text: str) -> Any:
     """The first reading that suits the setting: as TOML, as text, or as a list without brackets."""
-    as_list = [_toml_or_text(item.strip()) for item in text.split(",")]
-    readings = [_toml_or_text(text), text, as_list, [item.strip() for item in text.split(",")]]
+    items = [item.strip() for item in text.split(",")]
+    whole, listed = [_toml_or_text(text), text], [[_toml_or_text(item) for item in items], items]
+    readings = listed + whole if whole[0] == text and len(items) > 1 else whole + listed
     for reading in readings:
         tree: dict[str, Any] = {}
         _put(tree, SHORTCUTS.get(name, name).split("."), reading)
@@ -243,7 +244,7 @@ def _parse_value(name: str, text: str) -> Any:
             if any(len(e["loc"]) > 1 or e["type"] != "value_error" for e in error.errors()):
                 continue
         return reading
-    return readings[0]
+    return whole[0]
 
 
 def _toml_or_text(text: str) -> Any:

@@ -27,8 +27,7 @@ def vector_kernel(func: Function) -> Function:
     return kernel(func, fastmath={"reassoc", "contract", "nsz", "arcp"})
 
 
-@intrinsic
-def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """In a kernel, start fetching element `index` of a contiguous array, counted flat."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -41,3 +40,6 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, types.intp), generate
+
+
+prefetch: Any = intrinsic(_prefetch)

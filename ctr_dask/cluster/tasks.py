@@ -33,7 +33,7 @@ class Tasks:
     def submit(
         self, name: str, func: Callable[..., Any], *args: Any, on: str | None = None, rank: int = 0
     ) -> Future:
-        """Run `func(*args)` under the stage's `name`, on the worker `on`, sooner for high `rank`."""
+        """Run `func(*args)` under a stage's `name`, on the worker `on`, high `rank` first."""
         if on:
             self.relied_on.add(on)
         key = f"{name}-{uuid.uuid4().hex}"

@@ -54,7 +54,7 @@ FAMILIES = {
     "multinomial": Family(
         "ctr_dask.models.multinomial:OnlineMultiLogisticRegression",
         task="multiclass",
-        defaults={"learning_rate_type": "adagrad", "general_learning_rate": 0.05, "epsilon": 1.0},
+        defaults={"learning_rate_type": "adagrad", "general_learning_rate": 0.04, "epsilon": 1.0},
     ),
 }
 
@@ -87,7 +87,9 @@ class Candidate:
         elif self.name == "sgd" and course:
             estimator = family.estimator_class()(loss="log_loss")
         else:
-            estimator = family.estimator_class()(**family.defaults)
+            # These defaults belong together: under a decay schedule, epsilon is the lowest rate.
+            own_schedule = str(given.get("learning_rate_type", "adagrad")).lower() != "adagrad"
+            estimator = family.estimator_class()(**({} if own_schedule else family.defaults))
         known = estimator.get_params().keys() - SET_BY_TRAINING
         if "C" in given.keys() - known and "alpha" in known:
             if "alpha" in given or not isinstance(given["C"], int | float) or given["C"] <= 0:

@@ -92,7 +92,7 @@ class Judge:
         group: str | None,
         group_values: list[str],
     ) -> dict[str, Any]:
-        """The sections that go with a result: `baselines`, and where asked for, `by` and `spend`."""
+        """What goes with a result: `baselines`, and where asked for, `by` and `spend`."""
         sections = {"baselines": self.baselines(summaries["all"])}
         if group:
             names = dict(zip(hash_tokens(group, group_values).tolist(), group_values, strict=True))

@@ -12,6 +12,7 @@ from ctr_dask.metrics.sums import surprise
 
 PROBE_ROWS = 8192
 MID_BLOCK = -1
+DIVERGED = 3.0  # A mean log loss this high is no run of bad luck.
 
 
 class Block(NamedTuple):
@@ -115,5 +116,7 @@ class Learner:
             predicted = self.estimator.predict_proba(block.X[:PROBE_ROWS])
             given = predicted[np.arange(len(labels)), labels], np.take(self.prior, labels)
             sums = [*(surprise(p.astype(np.float64)).sum() for p in given), len(labels)]
+            if self.rate_decay != 1 and sums[0] > DIVERGED * max(sums[1], sums[2], 100):
+                raise InputError("SGDClassifier diverged. Lower its learning rate, model.eta0.")
             so_far = np.add(self.probes[-1][1:] if self.probes else 0, sums)
             self.probes.append([self.rows_seen, *so_far.tolist()])

@@ -113,9 +113,9 @@ def make_learner(
     estimator = candidate.build(prepared.rows, featurizer.course)
     parameters = estimator.get_params()
     ours = candidate.estimator is None
-    if "random_state" in parameters and "random_state" not in candidate.params:
-        if ours or estimator.random_state is None:
-            estimator.random_state = problem.settings.seed
+    if "random_state" in parameters.keys() - candidate.params.keys():
+        seeded = not ours and estimator.random_state is not None
+        estimator.random_state = estimator.random_state if seeded else problem.settings.seed
     if ours and "factor_columns" in parameters:
         estimator.n_fields = featurizer.n_fields
         estimator.factor_columns = _factor_columns(estimator, prepared)
