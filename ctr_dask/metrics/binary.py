@@ -24,6 +24,7 @@ from ctr_dask.metrics.sums import (
     dot,
     entropy,
     ratio,
+    variance_inflation,
 )
 
 # How far predictions may stray and still count as calibrated: these shares of the rarer class's
@@ -177,9 +178,10 @@ class BinarySummary:
         if not self.loss.weight:
             return {"calibration_error": None, "calibrated": None}
         size, observed, predicted = self.ranking.slices(10)
-        rows = size * self.loss.weight / self.loss.squares[0]
         # The larger variance, since either alone is near 0 where clicks are few.
-        noise = np.sqrt(np.maximum(observed * (1 - observed), predicted * (1 - predicted)) / rows)
+        rates = np.array([observed, predicted])
+        inflation = variance_inflation(rates, self.totals, self.class_squares[0])
+        noise = np.sqrt((rates * (1 - rates) * inflation).max(axis=0) / size)
         overall_noise = math.hypot(*noise) / len(noise)
         rarer = self.totals.min() / self.totals.sum()
         bias, error = abs((predicted - observed).mean()), abs(predicted - observed).mean()

@@ -6,7 +6,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ctr_dask.metrics.sums import Floats, as_clicks, as_numbers, as_weights, dot, ratio
+from ctr_dask.metrics.sums import (
+    Floats,
+    as_clicks,
+    as_numbers,
+    as_weights,
+    dot,
+    ratio,
+    variance_inflation,
+)
 
 # Bins are even in m / (|m| + KNEE): 0.002 wide around 0, yet they reach any margin.
 BINS = 8192
@@ -33,7 +41,7 @@ class MarginHistogram:
     """
 
     counts: Floats  # by bin and class
-    squared_weights: float
+    squared_weights: Floats  # by class
 
     @classmethod
     def of(cls, labels: ArrayLike, margins: ArrayLike, weights: ArrayLike | None = None) -> Self:
@@ -48,8 +56,8 @@ class MarginHistogram:
         cells = np.minimum(place, BINS - 1, out=place).astype(np.intp)
         cells *= 2
         cells += clicked
-        counts = np.bincount(cells, w, minlength=2 * BINS).astype(np.float64)
-        return cls(counts.reshape(BINS, 2), len(clicked) if w is None else dot(w, w))
+        counts = np.bincount(cells, w, minlength=2 * BINS).astype(np.float64).reshape(BINS, 2)
+        return cls(counts, counts.sum(axis=0) if w is None else np.bincount(clicked, w * w, 2))
 
     def merge(self, other: Self) -> Self:
         return type(self)(self.counts + other.counts, self.squared_weights + other.squared_weights)
@@ -60,10 +68,11 @@ class MarginHistogram:
         Few rows move them little from (1, 0), and rows of one class not at all.
         """
         margins, counts = self._occupied()
-        if not counts.sum(axis=0).all():
+        totals = counts.sum(axis=0)
+        if not totals.all():
             return UNCHANGED
         # Evidence is counted in rows, so the unit of the weights does not matter.
-        counts = counts * (counts.sum() / self.squared_weights)
+        counts = counts / variance_inflation(totals[1] / totals.sum(), totals, self.squared_weights)
         line = _newton(margins, counts, np.array(UNCHANGED), free=[0, 1])
         if line[0] < LEAST_SLOPE:
             line = _newton(margins, counts, np.array([LEAST_SLOPE, 0.0]), free=[1])

@@ -66,6 +66,7 @@ class RegressionSummary:
     absolute_error: Mean
     training_mean: float | None
     baseline_absolute_error: Mean
+    gain: Mean  # the baseline's squared error minus the model's
     # The rows with the lowest hashes: an even sample, whatever the order of merging.
     hashes: NDArray[np.uint64]
     sample: Floats
@@ -78,11 +79,12 @@ class RegressionSummary:
         weights: ArrayLike | None = None,
         training_mean: float | None = None,
     ) -> Self:
-        """Summarise one partition. With `training_mean`, the baseline has an MAE too."""
+        """Summarise one partition. With `training_mean`, the baseline gets its MAE and interval."""
         rows = np.size(actual)
         y, p = as_numbers(actual, rows, "labels"), as_numbers(predicted, rows, "predictions")
         w = as_weights(weights, rows)
         error, hashes = p - y, _hash_rows(y, p)
+        misses = None if training_mean is None else np.abs(y - training_mean)
         counted = np.flatnonzero(w) if w is not None else np.arange(rows)
         kept = counted[_lowest(hashes[counted])]
         return cls(
@@ -92,9 +94,8 @@ class RegressionSummary:
             squared_error=Mean.of(error * error, w),
             absolute_error=Mean.of(np.abs(error), w),
             training_mean=training_mean,
-            baseline_absolute_error=(
-                Mean() if training_mean is None else Mean.of(np.abs(y - training_mean), w)
-            ),
+            baseline_absolute_error=Mean() if misses is None else Mean.of(misses, w),
+            gain=Mean() if misses is None else Mean.of(misses * misses - error * error, w),
             hashes=hashes[kept],
             sample=np.stack([y[kept], p[kept]], axis=1),
         )
@@ -113,6 +114,7 @@ class RegressionSummary:
             baseline_absolute_error=self.baseline_absolute_error.merge(
                 other.baseline_absolute_error
             ),
+            gain=self.gain.merge(other.gain),
             hashes=hashes[kept],
             sample=np.concatenate([self.sample, other.sample])[kept],
         )
@@ -126,8 +128,9 @@ class RegressionSummary:
         level = self.training_mean if training_mean is None else training_mean
         bias = 0.0 if level is None else -self.actual.above(level)
         squares = self.actual.squares + self.actual.weight * bias * bias
-        absolute = self.baseline_absolute_error if level == self.training_mean else Mean()
-        return {"mean": self._scores(squares, absolute, bias)}
+        summed = level == self.training_mean
+        scores = self._scores(squares, self.baseline_absolute_error if summed else Mean(), bias)
+        return {"mean": {**scores, "model_gain_interval": self.gain.interval() if summed else None}}
 
     def curves(self) -> Result:
         """A sample of rows to plot, as `points`: lists of `actual` and `predicted`."""

@@ -101,6 +101,19 @@ def entropy(totals: Floats) -> float:
     return -dot(shares, np.log(shares))
 
 
+def variance_inflation(rate: Any, totals: Floats, squared_weights: Floats) -> Any:
+    """How many times a click rate's variance exceeds rate * (1 - rate) / total weight.
+
+    Each class has its own typical weight: where non-clicks were downsampled and weighted up, the
+    clicks are all still there, and they decide the precision.
+    """
+    overall = squared_weights.sum() / totals.sum()
+    of_others, of_clicks = np.divide(
+        squared_weights, totals, out=np.full(2, overall), where=totals > 0
+    )
+    return of_clicks * (1 - rate) + of_others * rate
+
+
 @dataclass(frozen=True)
 class Mean:
     """A weighted mean, with the sums that its standard error needs."""

@@ -7,7 +7,7 @@ from typing import Literal
 
 WIDTH, HEIGHT = 360, 264
 TOP, RIGHT, BOTTOM = 10, 340, 222
-LETTER_WIDTH = 6.4
+LETTER_WIDTH = 7.2
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def chart(title: str, caption: str, x: Axis, y: Axis, *series: Series) -> Chart 
     if not points:
         return None
     x_ticks, y_ticks = x.ticks([p[0] for p in points]), y.ticks([p[1] for p in points])
-    left = 26 + LETTER_WIDTH * max(map(len, y_ticks.values()))
+    left = 28 + LETTER_WIDTH * max(map(len, y_ticks.values()))
     across, up = _scale(list(x_ticks), left, RIGHT), _scale(list(y_ticks), BOTTOM, TOP)
     # Long labels go on every second or third tick, and not on the last, which has no room.
     widest = LETTER_WIDTH * max(map(len, x_ticks.values())) + 6

@@ -27,7 +27,7 @@ def render_report(results: Result) -> str:
     """The page for the content of metrics.json. Sections that are absent are left out."""
     judged, task = Judged.of_results(results), results["task"]
     metrics, spend = judged.metrics, results.get("spend")
-    curves, learned = results.get("curves") or {}, results.get("learned") or {}
+    curves, learned = (metrics and results.get("curves")) or {}, results.get("learned") or {}
     important = sorted(learned.get("columns", []), key=lambda column: -column["importance"])
     return render(
         "report.html",

@@ -85,7 +85,7 @@ def profit(spend: Result | None) -> Chart | None:
         "Bidding on the likeliest clicks first. The threshold was chosen on validation rows.",
         Axis("Rows bid on", UNIT, percent=True),
         Axis("Profit"),
-        Series(UNIT, [0, 0], "Break-even", "reference"),
+        Series(UNIT, [0, 0], style="reference"),
         Series(curve["bid_share"], curve["profit"], "Model"),
         Series([chosen["bid_share"]], [chosen["profit"]], "Chosen threshold", "point"),
     )
@@ -114,7 +114,7 @@ def epochs(steps: list[Result] | None, task: str) -> Chart | None:
         "The loss on validation rows after each pass over the training rows.",
         Axis("Epoch", whole=True),
         Axis(name),
-        Series([step["epoch"] for step in steps], losses, "Model", "marked"),
+        Series([step["epoch"] for step in steps], losses, style="marked"),
     )
 
 

@@ -23,7 +23,7 @@ FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "precision_weighted": ("Weighted precision", score),
     "recall_weighted": ("Weighted recall", score),
     "f1_weighted": ("Weighted F1", score),
-    "r2": ("R²", score),
+    "r2": ("R²", lambda r2: score(r2 and round(r2, 4) + 0.0)),
     "rmse": ("RMSE", number),
     "mae": ("MAE", number),
     "rows": ("Rows", number),
@@ -31,7 +31,7 @@ FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "support": ("Rows", number),
     "threshold": ("Threshold", number),
     "click_rate": ("Click rate", percent),
-    "mean_prediction": ("Predicted", percent),
+    "mean_prediction": ("Predicted rate", percent),
     "lift": ("Lift", times),
     "clicks_captured": ("Clicks so far", percent),
     "bid_share": ("Rows bid on", percent),
@@ -119,7 +119,7 @@ def thresholds(metrics: Result, counts: bool = False) -> Table | None:
 def classes(metrics: Result) -> Table | None:
     title = f"By class, at {number(metrics['threshold'])}" if "threshold" in metrics else "By class"
     fields = ["class", "support", "precision", "recall", "f1"]
-    return tabulate(title, metrics.get("per_class"), fields)
+    return tabulate(title, metrics.get("per_class"), fields, limit=100)
 
 
 def lift(metrics: Result) -> Table | None:
@@ -144,7 +144,8 @@ def spend(section: Result | None) -> Table | None:
         f"{number(section['cost'])}. ROI is return divided by spend."
     )
     if section["budget"] is not None:
-        note += f" * Over the budget of {number(section['budget'])} per 1,000 rows offered."
+        budget = number(section["budget"])
+        note += f" A star marks spend over the budget of {budget} per 1,000 rows offered."
     fields = ["bidding", "bid_share", "return", "spend", "profit", "roi"]
     return tabulate("Return on spend", records, fields, 0, note)
 
@@ -177,7 +178,7 @@ def search(section: Result | None, limit: int = MOST_ROWS) -> Table | None:
     shown = [name for name in scores if any(r.get(name) is not None for r in records)]
     dropped = any(record.get("dropped") for record in records[:limit])
     note = "* Dropped early, and scored on what it had learned by then." if dropped else ""
-    title = f"Candidates, ranked by {_heading(section['score'])}"
+    title = f"Candidates, best first ({_heading(section['score'])})"
     fields = ["rank", "model", "settings", *shown, "rows_seen"]
     return tabulate(title, records, fields, 0, note, limit)
 

@@ -15,6 +15,7 @@ from ctr_dask.report.formats import plain
 from ctr_dask.report.verdict import Judged, verdict
 
 COLOURS = {"good": "green", "unsure": "yellow", "bad": "red"}
+HEADING_WIDTH = 11
 MOST_NAMES = 8
 MOST_CANDIDATES = 12
 
@@ -62,8 +63,7 @@ def print_tables(console: Console, shown: Iterable[tables.Table | None]) -> None
                 _text(console, heading),
                 justify="right" if numeric else "left",
                 overflow="fold",
-                width=widest if numeric and len(heading) > 11 else None,
-                no_wrap=numeric and len(heading) <= 11,
+                width=max(widest, min(len(heading), HEADING_WIDTH)) if numeric else None,
             )
         for i, row in enumerate(table.rows):
             style = "bold" if i == table.highlight else None

@@ -1,5 +1,6 @@
 """The answer in plain words: is the model better than a constant, and can it be trusted?"""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -66,8 +67,9 @@ def verdict(judged: Judged, spend: Result | None = None) -> Verdict:
     finding = f"On {judged.rows}, its {loss_name} is {show(loss)}"
     tone, headline = _against_baseline(loss, to_beat, baseline)
     if to_beat:
-        change = f"{percent(abs(1 - loss / to_beat))} {'lower' if loss < to_beat else 'higher'}"
-        finding += f", {change} than the {show(to_beat)} of {constant}"
+        change = f"{percent(abs(1 - loss / to_beat))} {'below' if loss < to_beat else 'above'}"
+        change = "the same as" if math.isclose(loss, to_beat) else change
+        finding += f", {change} the {show(to_beat)} of {constant}"
     sentences = [finding + "."]
     if tone == "unsure" and to_beat is not None:
         sentences.append("A difference of this size could be chance.")
@@ -93,7 +95,8 @@ def verdict(judged: Judged, spend: Result | None = None) -> Verdict:
 def _against_baseline(loss: float, to_beat: float | None, baseline: Result) -> tuple[Tone, str]:
     if to_beat is None:
         return "unsure", "Scored, with no baseline to compare"
-    low, high = baseline.get("model_gain_interval") or [to_beat - loss] * 2
+    # An interval of None means too few rows to tell.
+    low, high = baseline.get("model_gain_interval", [to_beat - loss] * 2) or (0, 0)
     if low > 0:
         return "good", "Better than the baseline"
     if high < 0:
