@@ -1,15 +1,17 @@
 """The default trainer: epochs of `Incremental`, until the validation rows stop improving."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ctr_dask.models.registry import Candidate
+from ctr_dask.scoring.scorers import Scorer
 from ctr_dask.training.chain import Feed, advance
-from ctr_dask.training.judging import search_table, validate
+from ctr_dask.training.judging import Verdict, search_table, validate
 from ctr_dask.training.learner import Learner
-from ctr_dask.training.prepare import Prepared, prepare
+from ctr_dask.training.prepare import prepare
 from ctr_dask.training.problem import Fitted, Problem
 from ctr_dask.training.recipe import make_learner, make_recipe, scaling_of, state_of
 
@@ -17,9 +19,19 @@ from ctr_dask.training.recipe import make_learner, make_recipe, scaling_of, stat
 ROWS_FOR_EPOCHS, MOST_EPOCHS = 2_000_000, 4
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
-    """A candidate's training so far. `best` is the learner as it was after its best epoch."""
+    """A candidate's training so far.
+
+    Attributes
+    ----------
+    best
+        The learner as it was after its best epoch.
+    idle
+        The epochs in a row that have not helped.
+    dropped
+        Whether a search has given it up.
+    """
 
     candidate: Candidate
     learner: Learner
@@ -28,79 +40,120 @@ class Trial:
     best_epoch: int = 0
     epochs: list[dict[str, Any]] = field(default_factory=list)
     idle: int = 0
+    dropped: bool = False
 
     def saved(self) -> dict[str, Any]:
         plain = {name: value for name, value in vars(self).items() if name != "candidate"}
         return {**plain, "learner": self.learner.saved(), "best": self.best.saved()}
 
+    def standing(self) -> tuple[Candidate, dict[str, Any], int]:
+        """Its line of a `search_table`."""
+        return self.candidate, self.epochs[self.best_epoch - 1], self.learner.rows_seen
+
+    def end_epoch(self, verdict: Verdict | None, tolerance: float) -> None:
+        self.epochs.append({"epoch": len(self.epochs) + 1, **(verdict.scores() if verdict else {})})
+        order = list(verdict.order) if verdict else []
+        helped = not self.best_order or order[0] < self.best_order[0] * (1 - tolerance)
+        self.idle = 0 if helped else self.idle + 1
+        if helped or order < self.best_order:
+            self.best, self.best_order, self.best_epoch = self.learner, order, len(self.epochs)
+
+
+class Trainer:
+    """Takes trials through a problem's rows. Statistics are computed once, and blocks shared."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.prepared = problem, prepare(problem)
+        self.prior = problem.prior(self.prepared.label_weights)
+        usual = int(np.clip(ROWS_FOR_EPOCHS // self.prepared.rows, 1, MOST_EPOCHS))
+        self.most_epochs = problem.settings.train.epochs or (usual if problem.validation else 1)
+        self._feeds: dict[str, Feed] = {}
+
+    def feed(self, candidate: Candidate) -> Feed:
+        """The candidate's blocks. All feeds of a trainer have the same rows in the same order."""
+        scaling = scaling_of(candidate, self.prepared)
+        if scaling not in self._feeds:
+            recipe = make_recipe(scaling, self.prepared, self.problem.n_classes)
+            self._feeds[scaling] = Feed.of(self.problem.train, recipe, self.prepared)
+        return self._feeds[scaling]
+
+    def start(self, candidate: Candidate, saved: dict[str, Any] | None = None) -> Trial:
+        """A new trial, or the one that was `saved`."""
+        args = candidate, self.problem, self.prepared, self.feed(candidate).recipe
+        if saved is None:
+            learner = make_learner(*args)
+            return Trial(candidate, learner, learner)
+        restored = {name: make_learner(*args).restore(saved[name]) for name in ("learner", "best")}
+        return Trial(candidate, **{**saved, **restored})
+
+    def advance(
+        self, trials: list[Trial], stop: int, on_snapshot: Callable[[], None] = lambda: None
+    ) -> None:
+        """Train trials that have one feed, and are at one step, up to block number `stop`."""
+
+        def adopt(learners: list[Learner]) -> None:
+            for trial, learner in zip(trials, learners, strict=True):
+                trial.learner = learner
+
+        def snapshot(learners: list[Learner]) -> None:
+            adopt(learners)
+            on_snapshot()
+
+        feed, seconds = (
+            self.feed(trials[0].candidate),
+            self.problem.settings.train.checkpoint_seconds,
+        )
+        adopt(advance([trial.learner for trial in trials], feed, stop, seconds, snapshot))
+
+    def scorer(self, trial: Trial) -> Scorer:
+        """The trial's model as it is now."""
+        return self.feed(trial.candidate).recipe.scorer(trial.learner.estimator)
+
+    def run_epochs(self, trials: list[Trial], ranking: bool) -> None:
+        """Train each trial until it stops improving. With `ranking`, score even a lone epoch."""
+        problem, settings, most = self.problem, self.problem.settings.train, self.most_epochs
+        choosing = problem.validation is not None and (ranking or most > 1)
+
+        def checkpoint() -> None:
+            problem.checkpoint.save([trial.saved() for trial in trials])
+
+        def going_on() -> list[Trial]:
+            live = (trial for trial in trials if not trial.dropped)
+            return [t for t in live if len(t.epochs) < most and t.idle < settings.patience]
+
+        while active := going_on():
+            epoch, feed = len(active[0].epochs) + 1, self.feed(active[0].candidate)
+            self.advance(active, epoch * feed.n_blocks, checkpoint)
+            active = going_on()
+            verdicts: list[Any] = [None] * len(active)
+            if choosing and active:
+                verdicts = validate(problem, [self.scorer(t) for t in active], self.prior)
+            for trial, verdict in zip(active, verdicts, strict=True):
+                trial.end_epoch(verdict, settings.tolerance)
+            if choosing and epoch < most and feed.n_rows * len(active) > ROWS_FOR_EPOCHS:
+                checkpoint()
+
+    def fitted(self, trial: Trial) -> Fitted:
+        """The trial's model after its best epoch."""
+        candidate, best, recipe = trial.candidate, trial.best, self.feed(trial.candidate).recipe
+        record = {
+            "training": {"rows_seen": best.rows_seen, "epochs": trial.best_epoch},
+            "epochs": [epoch for epoch in trial.epochs if len(epoch) > 1],
+            "learning_curve": best.curve(),
+        }
+        state = state_of(best, self.prepared, recipe) if candidate.estimator is None else None
+        return Fitted(candidate, recipe.scorer(best.estimator), self.prior, record, state)
+
 
 def fit(problem: Problem, candidates: list[Candidate]) -> Fitted:
     saved = problem.checkpoint.load()
-    prepared = prepare(problem)
-    recipe = make_recipe(scaling_of(candidates[0], prepared), prepared, problem.n_classes)
-    feed = Feed.of(problem.train, recipe, prepared)
-    trials = []
-    for number, candidate in enumerate(candidates):
-        learner = make_learner(candidate, problem, prepared, recipe)
-        trials.append(Trial(candidate, learner, learner))
-        if saved:
-            best = make_learner(candidate, problem, prepared, recipe)
-            learners = {"learner": learner, "best": best}
-            restored = {name: learners[name].restore(saved[number][name]) for name in learners}
-            trials[-1] = Trial(candidate, **{**saved[number], **restored})
+    trainer = Trainer(problem)
+    trials = [trainer.start(each, saved[n] if saved else None) for n, each in enumerate(candidates)]
     if saved:
         problem.session.say(f"Resuming after {trials[0].learner.rows_seen:,} rows.")
-    _run_epochs(problem, prepared, feed, trials)
-
+    trainer.run_epochs(trials, ranking=len(trials) > 1)
     ranked = sorted(trials, key=lambda trial: trial.best_order)
-    winner = ranked[0]
-    record = {
-        "training": {"rows_seen": winner.best.rows_seen, "epochs": winner.best_epoch},
-        "epochs": [epoch for epoch in winner.epochs if len(epoch) > 1],
-        "learning_curve": winner.best.curve(),
-    }
+    fitted = trainer.fitted(ranked[0])
     if len(ranked) > 1:
-        record["search"] = search_table(
-            [(t.candidate, t.epochs[t.best_epoch - 1], t.learner.rows_seen) for t in ranked]
-        )
-    state = state_of(winner.best, prepared, recipe) if winner.candidate.estimator is None else None
-    prior = problem.prior(prepared.label_weights)
-    return Fitted(winner.candidate, recipe.scorer(winner.best.estimator), prior, record, state)
-
-
-def _run_epochs(problem: Problem, prepared: Prepared, feed: Feed, trials: list[Trial]) -> None:
-    settings = problem.settings.train
-    most = settings.epochs or int(np.clip(ROWS_FOR_EPOCHS // prepared.rows, 1, MOST_EPOCHS))
-    if problem.validation is None:
-        most = settings.epochs or 1
-    # With one epoch of one candidate there is nothing to choose.
-    choosing = problem.validation is not None and most * len(trials) > 1
-
-    def checkpoint(learners: list[Learner]) -> None:
-        for trial, learner in zip(active, learners, strict=True):
-            trial.learner = learner
-        problem.checkpoint.save([trial.saved() for trial in trials])
-
-    while active := [t for t in trials if len(t.epochs) < most and t.idle < settings.patience]:
-        epoch = len(active[0].epochs) + 1
-        learners = [trial.learner for trial in active]
-        stop = epoch * feed.n_blocks
-        learners = advance(learners, feed, stop, settings.checkpoint_seconds, checkpoint)
-        verdicts: list[Any] = [None] * len(active)
-        if choosing:
-            scorers = [feed.recipe.scorer(learner.estimator) for learner in learners]
-            verdicts = validate(problem, scorers, problem.prior(prepared.label_weights))
-        for trial, learner, verdict in zip(active, learners, verdicts, strict=True):
-            _note_epoch(trial, learner, verdict, settings.tolerance)
-        if choosing and epoch < most and feed.n_rows * len(active) > ROWS_FOR_EPOCHS:
-            checkpoint(learners)
-
-
-def _note_epoch(trial: Trial, learner: Learner, verdict: Any, tolerance: float) -> None:
-    trial.learner = learner
-    trial.epochs.append({"epoch": len(trial.epochs) + 1, **(verdict.scores() if verdict else {})})
-    order = list(verdict.order) if verdict else []
-    helped = not trial.best_order or order[0] < trial.best_order[0] * (1 - tolerance)
-    trial.idle = 0 if helped else trial.idle + 1
-    if helped or order < trial.best_order:
-        trial.best, trial.best_order, trial.best_epoch = learner, order, len(trial.epochs)
+        fitted.record["search"] = search_table([trial.standing() for trial in ranked])
+    return fitted

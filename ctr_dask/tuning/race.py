@@ -1,0 +1,154 @@
+"""Training many candidates side by side, and dropping the hopeless ones: successive halving."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ctr_dask.errors import InputError
+from ctr_dask.models.registry import Candidate
+from ctr_dask.training.checkpoint import Checkpoint
+from ctr_dask.training.incremental import Trainer, Trial
+from ctr_dask.training.judging import search_table, validate
+from ctr_dask.training.problem import Fitted, Problem
+from ctr_dask.training.recipe import FACTOR_BYTES
+from ctr_dask.training.subset import Subset
+from ctr_dask.tuning.ranking import cost
+
+Row = dict[str, Any]
+Entry = tuple[Row, Fitted | None]
+
+# Shares of the first epoch at which to look. The first look only gives each candidate's pace.
+RUNGS = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
+FEWEST_ROWS = 100_000  # Before this many, a model's standing says little about its end.
+GLANCE = 1 / 8  # Of the validation rows that a full look would use.
+NOISE = 5e-4  # A gap below this share of the leader's score may be the luck of those rows.
+COPIES = 3  # The learner, its copy in training, and its scorer or its best epoch.
+
+
+def hopeless(before: Sequence[float], now: Sequence[float], laps_left: float) -> list[int]:
+    """Which of one model's candidates to drop, given their costs now and one lap ago.
+
+    Each lap doubles the rows learned. At most the worse half go, and none that would reach the
+    leader by gaining on it in every lap left as it did in the last. Gains shrink from lap to
+    lap, so this errs towards slow starters, such as those with a low learning rate.
+
+    Examples
+    --------
+    The third is last but closing fast, and the fourth is not:
+
+    >>> hopeless([0.52, 0.53, 0.60, 0.54], [0.50, 0.51, 0.53, 0.52], laps_left=2)
+    [3]
+    """
+    leader, *_ = ranked = sorted(range(len(now)), key=now.__getitem__)
+
+    def final_gap(at: int) -> float:
+        gap = now[at] - now[leader]
+        return gap - laps_left * max(0, before[at] - before[leader] - gap)
+
+    behind = ranked[math.ceil(len(ranked) / 2) :]
+    return [at for at in behind if final_gap(at) > NOISE * abs(now[leader])]
+
+
+class Race(Trainer):
+    """A trainer for candidates of several models, which goes on when one of them diverges."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(replace(problem, checkpoint=Checkpoint()))
+
+    def entries(self, candidates: list[Candidate], halve_by: str | None) -> Iterator[Entry]:
+        """Each candidate's row of the table, and its model unless it was dropped."""
+        for wave in self._waves(candidates):
+            trials = [self.start(candidate) for candidate in wave]
+            if halve_by:
+                yield from self._halve(trials, halve_by)
+            self.run_epochs(trials, ranking=True)
+            while trials:
+                trial = trials.pop(0)
+                if trial.dropped:
+                    yield _dropped(trial, {"diverged": True})
+                else:
+                    yield row_of(*trial.standing()), self.fitted(trial)
+
+    def advance(
+        self, trials: list[Trial], stop: int, on_snapshot: Callable[[], None] = lambda: None
+    ) -> None:
+        for sharing in _groups(trials, lambda trial: id(self.feed(trial.candidate))):
+            try:
+                super().advance(sharing, stop, on_snapshot)
+            except InputError as error:
+                if "diverged" not in str(error):
+                    raise
+                if len(sharing) == 1:
+                    sharing[0].dropped = True
+                    continue
+                # The error does not say whose it is, but the trials are as they were before it.
+                self.advance(sharing[::2], stop, on_snapshot)
+                self.advance(sharing[1::2], stop, on_snapshot)
+
+    def _waves(self, candidates: list[Candidate]) -> Iterator[list[Candidate]]:
+        """As many candidates at a time as fit in `tune.memory`, and at least one."""
+        linear = 8 * self.prepared.featurizer.n_columns
+        if self.problem.link.task == "multiclass":
+            linear *= self.problem.n_classes
+        wave: list[Candidate] = []
+        held = 0
+        for candidate in candidates:
+            pairwise = "factor_columns" in candidate.build(1).get_params()
+            size = COPIES * (linear + pairwise * FACTOR_BYTES)
+            if wave and held + size > self.problem.settings.tune.memory:
+                yield wave
+                wave, held = [], 0
+            wave.append(candidate)
+            held += size
+        yield wave
+
+    def _halve(self, trials: list[Trial], score: str) -> Iterator[Entry]:
+        """Train through the rungs, taking the hopeless out of `trials`.
+
+        Models learn at different paces, so candidates race only those of their own model.
+        """
+        feed, validation = self.feed(trials[0].candidate), self.problem.validation
+        steps = {round(share * feed.n_blocks) for share in RUNGS}
+        rungs = sorted(s for s in steps if s * feed.n_rows >= FEWEST_ROWS * feed.n_blocks)
+        if validation is None or len(rungs) < 2:
+            return
+        glance = replace(self.problem, validation=_Glance(validation.stored, validation.selection))
+        before: dict[Trial, float] = {}
+        for last, rung in zip([0, *rungs], rungs, strict=False):
+            self.advance([trial for trial in trials if not trial.dropped], rung)
+            live = [trial for trial in trials if not trial.dropped]
+            models = [g for g in _groups(live, lambda trial: trial.candidate.name) if len(g) > 1]
+            if not (racing := [trial for model in models for trial in model]):
+                return
+            verdicts = validate(glance, [self.scorer(trial) for trial in racing], self.prior)
+            scores = {t: verdict.scores() for t, verdict in zip(racing, verdicts, strict=True)}
+            now = {trial: cost(scores[trial], score) for trial in racing}
+            for model in models if last else ():
+                laps = math.log(self.most_epochs * feed.n_blocks / rung, rung / last)
+                for at in hopeless([before[t] for t in model], [now[t] for t in model], laps):
+                    trials.remove(model[at])
+                    yield _dropped(model[at], scores[model[at]])
+            before = now
+
+
+def row_of(candidate: Candidate, scores: Row, rows_seen: int) -> Row:
+    """A candidate's row of the table, not yet ranked."""
+    return search_table([(candidate, scores, rows_seen)])["candidates"][0]
+
+
+class _Glance(Subset):
+    """The same rows, of which a scan looks at fewer."""
+
+    def scan(
+        self, stage: str, func: Callable[..., Any], *args: Any, share: float = 1, cost: int = 1
+    ) -> Any:
+        return super().scan(stage, func, *args, share=share * GLANCE, cost=cost)
+
+
+def _dropped(trial: Trial, scores: Row) -> Entry:
+    return row_of(trial.candidate, scores, trial.learner.rows_seen) | {"dropped": True}, None
+
+
+def _groups(trials: list[Trial], key: Callable[[Trial], Any]) -> list[list[Trial]]:
+    return [[t for t in trials if key(t) == each] for each in dict.fromkeys(map(key, trials))]

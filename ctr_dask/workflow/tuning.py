@@ -1,0 +1,87 @@
+"""Searching for the best model, and cross-validating one."""
+
+from pathlib import Path
+from typing import Any
+
+from ctr_dask.config import Config, Settings, load_settings
+from ctr_dask.training.problem import candidates_of, fit
+from ctr_dask.tuning.folds import folds_of, measure, spread
+from ctr_dask.tuning.ranking import score_for
+from ctr_dask.tuning.search import search
+from ctr_dask.tuning.space import models_of, search_candidates
+from ctr_dask.workflow.fitting import Folder, Run, _for_own_estimator, complete
+from ctr_dask.workflow.job import Request, open_job
+from ctr_dask.workflow.outputs import REPORT_FILE
+
+USUAL_FOLDS = 5
+TUNE_SHORTCUTS = ("models", "space", "score", "folds")
+
+
+class CrossValidation(dict[str, dict[str, Any]]):
+    """By metric: its `mean`, its sample deviation `std`, and its value in each of the `folds`."""
+
+    def table(self) -> Any:
+        """A DataFrame with a row a metric."""
+        import pandas as pd
+
+        rows = {
+            name: {"mean": found["mean"], "std": found["std"]}
+            | {f"fold {number}": value for number, value in enumerate(found["folds"], start=1)}
+            for name, found in self.items()
+        }
+        return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def tune(data: Any, out: Folder | None = None, config: Config = None, **options: Any) -> Run:
+    """Train many candidates, and evaluate the best one alone on the test rows.
+
+    The ranked table is ``metrics["search"]``. `out` gets the files of `run`, and the winner's
+    settings as best.toml.
+
+    Parameters
+    ----------
+    data, out, config, **options
+        As for `run`. `models`, `space`, `score` and `folds` are short for those settings of
+        ``[tune]``: ``space={"ftrl": {"l1": [0.1, 1.0]}}``.
+    """
+    settings, estimator = _settings(config, options)
+    models = models_of(settings)
+    # Written out, so that the saved settings repeat this search.
+    name = settings.model.name if settings.model.name in models else models[0]
+    settings = load_settings(settings, {"tune.models": models, "model": name})
+    candidates = search_candidates(settings, estimator)
+    family = candidates[0].family
+    score_for(family.task, settings.tune.score)  # Refuses a wrong one before the log is read.
+    request = Request(data, settings, family, out=Path(out) if out else None)
+    predictor = complete(request, lambda problem: search(problem, candidates))
+    return Run(predictor, predictor.results, Path(out) / REPORT_FILE if out else None)
+
+
+def cross_validate(data: Any, config: Config = None, **options: Any) -> CrossValidation:
+    """The metrics of one model over hashed folds of the training and validation rows.
+
+    Each fold is scored by a model that has its own statistics, stopping and calibration, all
+    from the other folds. Test rows take no part.
+
+    Parameters
+    ----------
+    data, config, **options
+        As for `run`, and ``folds=5``.
+    """
+    settings, estimator = _settings(config, options)
+    candidates = candidates_of(settings, estimator)
+    for candidate in candidates:
+        candidate.check()
+    with open_job(Request(data, settings, candidates[0].family)) as job:
+        folds = folds_of(job.problem, settings.tune.folds or USUAL_FOLDS)
+        results = [measure(rest, fit(rest, candidates), scored) for rest, scored in folds]
+    return CrossValidation(spread(results))
+
+
+def _settings(config: Config, options: dict[str, Any]) -> tuple[Settings, Any]:
+    """The settings, and the user's own estimator if `model` is one."""
+    options = {f"tune.{k}" if k in TUNE_SHORTCUTS else k: value for k, value in options.items()}
+    if not hasattr(options.get("model"), "get_params"):
+        return load_settings(config, options), None
+    estimator = options.pop("model")
+    return _for_own_estimator(load_settings(config, options), estimator), estimator
