@@ -19,6 +19,7 @@ from ctr_dask.jit import prefetch, vector_kernel
 ZERO = float32(0)
 ONE = float32(1)
 ROWS_AHEAD = 2
+MAX_STRETCH = 1.2
 
 
 class Rows(NamedTuple):
@@ -78,7 +79,7 @@ def fetch_ahead(rows: Rows, row: int, table: ndarray) -> None:
     stride = table.strides[0] // table.itemsize
     start, stop = span(rows.indptr, row + ROWS_AHEAD)
     for at in range(start, stop):
-        prefetch(table, stride * rows.indices[at])
+        prefetch(table, stride * rows.indices[at])  # type: ignore[call-arg]
 
 
 @vector_kernel
@@ -237,38 +238,76 @@ def ftrl_pass(
 
 
 @vector_kernel
-def _progress(before: float, gain: float, pace: float) -> float:
-    """The share of the way to its optimum that a weight goes while its accumulator gains `gain`.
-
-    Squared gradients estimate the curvature, so steps of rate / sqrt(1 + accumulator) shrink
-    the distance exponentially in the rise of that root.
-    """
-    return -np.expm1(-pace * gain / (np.sqrt(1.0 + before + gain) + np.sqrt(1.0 + before)))
-
-
-@vector_kernel
 def weigh_changes(
-    start: ndarray, start_squares: ndarray, end: ndarray, end_squares: ndarray, pace: float
+    start: ndarray, start_squares: ndarray, end: ndarray, end_squares: ndarray
 ) -> ndarray:
-    """Per row of weights: the way to where they were heading times the gain, then the gain."""
-    delta = np.zeros((len(start), start.shape[1] + 1), float32)
+    """Per row of weights, their changes, then their accumulator's gain and its square root."""
+    delta = np.zeros((len(start), start.shape[1] + 2), float32)
     for row in range(len(start)):
         gain = end_squares[row] - start_squares[row]
         if gain > 0:
-            scale = gain / _progress(start_squares[row], gain, pace)
             for i in range(start.shape[1]):
-                delta[row, i] = scale * (end[row, i] - start[row, i])
-            delta[row, -1] = gain
+                delta[row, i] = end[row, i] - start[row, i]
+            delta[row, -2], delta[row, -1] = gain, np.sqrt(gain)
     return delta
 
 
 @vector_kernel
-def apply_changes(weights: ndarray, squares: ndarray, delta: ndarray, pace: float) -> None:
+def _copies(delta: ndarray, row: int | np.integer) -> float:
+    """How many copies of equal size the gains in a sum of `weigh_changes` amount to."""
+    return np.float64(delta[row, -1]) ** 2 / delta[row, -2]
+
+
+@vector_kernel
+def _rise(before: float, gain: float) -> float:
+    return gain / (np.sqrt(1.0 + before + gain) + np.sqrt(1.0 + before))
+
+
+@vector_kernel
+def _stretch(before: float, gain: float, copies: float, pace: float) -> float:
+    """How much further than a typical copy one learner would have gone, given all their rows.
+
+    Squared gradients estimate the curvature, so steps of rate / sqrt(1 + accumulator) shrink
+    the way left to the optimum by exp(-pace * the rise of that root), with pace = 2 * rate.
+    """
+    whole, typical = _rise(before, gain), _rise(before, gain / copies)
+    return np.expm1(-pace * whole) / np.expm1(-pace * typical)
+
+
+@vector_kernel
+def _safe_pace(squares: ndarray, delta: ndarray, rate: float) -> float:
+    """Raise the pace until the merge cannot overshoot.
+
+    Features that occur together mend a common error between them, far sooner than each would
+    alone. Every copy has then mended all of it, and stretching their changes by 2 or more would
+    make it grow from round to round. So bound the mean stretch, weighted by each feature's
+    share of that work.
+    """
+    gains = delta[:, -2]
+    busy = np.flatnonzero(gains > 1e-5 * gains.max())
+    pace = 2 * rate
+    for _ in range(40):
+        excess = 0.0
+        for row in busy:
+            copies = _copies(delta, row)
+            stretch = _stretch(squares[row], gains[row], copies, pace)
+            share = gains[row] * _rise(squares[row], gains[row] / copies)
+            excess += share * (stretch - MAX_STRETCH)
+        if excess <= 0:
+            break
+        pace *= 1.5
+    return pace
+
+
+@vector_kernel
+def apply_changes(weights: ndarray, squares: ndarray, delta: ndarray, rate: float) -> None:
     """Move `weights` as far along a sum of `weigh_changes` as one learner would have gone."""
+    pace = _safe_pace(squares, delta, rate)
     for row in range(len(weights)):
-        gain = delta[row, -1]
+        gain = delta[row, -2]
         if gain > 0:
-            scale = _progress(squares[row], gain, pace) / gain
+            copies = _copies(delta, row)
+            scale = _stretch(squares[row], gain, copies, pace) / copies
             for i in range(weights.shape[1]):
                 weights[row, i] += scale * delta[row, i]
             squares[row] += gain

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import extending, types
+from numba.extending import models, overload, register_model
 from numpy import float32, ndarray
 
 from ctr_dask.errors import InputError
@@ -35,6 +35,9 @@ from ctr_dask.models.adaptive_kernels import (
 
 WIDE = 8
 NARROW = 4
+
+# Numba's annotations of this decorator keep an argument that callers do not pass.
+intrinsic: Any = extending.intrinsic
 
 
 class Lanes(types.Type):
@@ -168,17 +171,17 @@ def _choose(rows: Rows, row: int, factors: Factors, work: _Work) -> int:
     width = vectors.shape[1]
     start, stop = span(rows.indptr, row + ROWS_AHEAD)
     for at in range(start, min(stop, start + np.uint64(n_fields))):
-        prefetch(owners, rows.indices[at])
+        prefetch(owners, rows.indices[at])  # type: ignore[call-arg]
     start, stop = span(rows.indptr, row + 1)
     for at in range(start, min(stop, start + np.uint64(n_fields))):
-        prefetch(vectors, owners[rows.indices[at]] * width)
+        prefetch(vectors, owners[rows.indices[at]] * width)  # type: ignore[call-arg]
     start, stop = span(rows.indptr, row)
-    count = min(np.int64(stop - start), n_fields)
+    count = min(int(np.int64(stop - start)), n_fields)
     for field in range(count):
-        at = start + np.uint64(field)
-        owner = owners[rows.indices[at]]
+        stored = start + np.uint64(field)
+        owner = owners[rows.indices[stored]]
         work.chosen[field] = field if owner < 0 else owner
-        work.values[field] = rows.data[at]
+        work.values[field] = rows.data[stored]
     return count
 
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import reduce
 from numbers import Integral, Real
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy import ndarray
@@ -21,13 +21,11 @@ from ctr_dask.errors import InputError
 from ctr_dask.models.adaptive_kernels import Rows, apply_changes, checked_rows, weigh_changes
 
 Delta = dict[str, ndarray]
+Model = TypeVar("Model", bound="OnlineClassifier")
 
 # A coin scores 0.69. A mean loss this high over this many rows is no run of bad luck.
 DIVERGED_LOSS = 5.0
 DIVERGED_ROWS = 1000
-
-# Features that occur together share their work, so a weight settles sooner than it would alone.
-SETTLING = 2.0
 
 
 class Part(NamedTuple):
@@ -74,7 +72,7 @@ def add_deltas(first: Delta, second: Delta) -> Delta:
     return {name: first[name] + second[name] for name in first}
 
 
-def merge(start: "OnlineClassifier", trained: Iterable["OnlineClassifier"]) -> "OnlineClassifier":
+def merge(start: Model, trained: Iterable[Model]) -> Model:
     """One new model from copies of the fitted `start` that each trained on other rows."""
     return start.apply_delta(reduce(add_deltas, (model.delta(start) for model in trained)))
 
@@ -160,22 +158,22 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator, ABC):
         check_is_fitted(start)
         before = start._parts()
         return {
-            name: weigh_changes(*before[name][:2], weights, squares, SETTLING * rate)
-            for name, (weights, squares, rate) in self._parts().items()
+            name: weigh_changes(before[name].weights, before[name].squares, weights, squares)
+            for name, (weights, squares, _) in self._parts().items()
         }
 
     def apply_delta(self, delta: Delta) -> Self:
         """A new model: this one, after learning a sum of its copies' deltas.
 
         The changes of a weight that the copies seldom touched add up. Those of a weight that
-        had time to settle are averaged, by the curvature that each copy saw.
+        had time to settle are averaged. Start from a model that has learned a block or so.
         """
         merged = copy.deepcopy(self)
         parts = merged._parts()
         for name, (weights, squares, rate) in parts.items():
-            if delta[name].shape != (len(weights), weights.shape[1] + 1):
+            if delta[name].shape != (len(weights), weights.shape[1] + 2):
                 raise InputError("The delta is of another shape. Merge only copies of one model.")
-            apply_changes(weights, squares, delta[name], SETTLING * rate)
+            apply_changes(weights, squares, delta[name], float(rate))
         merged._adopt(parts)
         return merged
 

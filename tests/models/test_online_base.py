@@ -174,17 +174,35 @@ def test_merging_one_copy_gives_that_copy(make):
     assert_same_state(start, untouched)
 
 
-def test_merged_copies_come_close_to_one_learner(make):
+def test_merging_in_any_order_beats_averaging(make):
     start = make().fit(*clicks(200))
     blocks = [clicks(2000, seed) for seed in range(1, 5)]
     copies = [copy.deepcopy(start).partial_fit(*block) for block in blocks]
-    alone = copy.deepcopy(start)
-    for block in blocks:
-        alone.partial_fit(*block)
     a, b, c, d = (model.delta(start) for model in copies)
     tree = start.apply_delta(add_deltas(add_deltas(a, b), add_deltas(c, d)))
     np.testing.assert_allclose(tree.coef_, merge(start, copies).coef_, atol=1e-6)
 
     X, y = clicks(5000, seed=9)
-    merged, best, one = (log_loss(y, m.predict_proba(X)) for m in (tree, alone, copies[0]))
-    assert merged < (best + one) / 2 < one
+    averaged = expit(np.mean([model.decision_function(X) for model in copies], axis=0))
+    assert log_loss(y, tree.predict_proba(X)) < log_loss(y, averaged) - 0.01
+
+
+def test_a_column_that_one_copy_saw_keeps_its_whole_change(make):
+    start = make().fit(np.eye(4)[:2], [0, 1])
+    first, second = (copy.deepcopy(start).partial_fit(np.eye(4)[[i] * 9], [1] * 9) for i in (2, 3))
+    expected = [first.coef_[0, 2], second.coef_[0, 3]]
+    assert min(expected) > 0.1
+    np.testing.assert_allclose(merge(start, [first, second]).coef_[0, 2:], expected, rtol=1e-5)
+
+
+def test_many_short_rounds_stay_stable(make):
+    # Forty fields of fairly rare values: summing the copies' changes would overshoot eightfold.
+    rng = np.random.default_rng(0)
+    n = 16_000
+    indices = rng.integers(50, size=(n, 40)) + 50 * np.arange(40)
+    X = sparse.csr_array((np.ones(40 * n), indices.ravel(), 40 * np.arange(n + 1)))
+    y = rng.random(n) < 0.25
+    model = make().fit(X[:3200], y[:3200])
+    for rows in np.arange(3200, n).reshape(8, 8, -1):
+        model = merge(model, [copy.deepcopy(model).partial_fit(X[i], y[i]) for i in rows])
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(0.25, abs=0.03)
