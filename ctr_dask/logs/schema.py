@@ -28,6 +28,7 @@ class Column:
     time_format: str | None = None
     many: bool = False
     value_separator: str | None = None
+    flag: bool = False  # a category of true and false, which each tool spells in its own case
 
 
 @dataclass(frozen=True)

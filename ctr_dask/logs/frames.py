@@ -1,0 +1,221 @@
+"""Giving rows in memory the types of a schema. Every format ends up here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctr_dask.errors import InputError
+from ctr_dask.logs import cells, labels
+from ctr_dask.logs.cells import Cells
+from ctr_dask.logs.schema import Column, Schema
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FEATURES = ("number", "category", "time")
+
+
+def find_name(name: str, names: Sequence[str]) -> str | None:
+    """The one of `names` that is `name`, if need be in another letter case."""
+    if name in names:
+        return name
+    wanted = name.strip().casefold()
+    return next((other for other in names if other.strip().casefold() == wanted), None)
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    """Names or values for a message."""
+    shown = [repr(name[:40]) for name in names]
+    more = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Which columns to deliver, and how to read their cells.
+
+    `schema` holds just those columns; `sources` has their names in the data.
+    """
+
+    schema: Schema
+    sources: tuple[str, ...]
+    decimal: str = "."
+    thousands: str | None = None
+    skip: bool = False
+
+    def locate(self, names: Sequence[str], where: str) -> list[str | None]:
+        """Each column's name among `names`. Only a weight may be absent."""
+        found = [find_name(source, names) for source in self.sources]
+        pairs = zip(self.schema.columns, found, strict=True)
+        if absent := [c.name for c, name in pairs if name is None and c.role != "weight"]:
+            raise InputError(
+                f"{where}: no column {listing(absent)}. Its columns are {listing(names, 50)}. "
+                "Add what is missing, or name the columns with --set columns.names=[...]."
+            )
+        return found
+
+    def convert(self, table: pa.Table, where: str) -> tuple[pa.Table, dict[int, str]]:
+        """The typed table, and what is wrong with its bad rows, by position.
+
+        Unless bad rows are to be skipped, only each column's first is described.
+        """
+        typed, faults = {}, dict[int, str]()
+        found = self.locate(table.column_names, where)
+        for column, name in zip(self.schema.columns, found, strict=True):
+            ones = name is None
+            source = pa.chunked_array([pa.repeat(1.0, len(table))]) if ones else table[name]
+            try:
+                typed[column.name], bad = self._convert(source, column)
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                raise InputError(
+                    f"{where}: column {name!r} of type {source.type} cannot be read as a "
+                    f"{column.role} ({error}). Leave it out with --set columns.ignore={name}."
+                ) from None
+            if bad is not None and pc.any(bad).as_py():
+                rows = pc.indices_nonzero(bad)[: None if self.skip else 1]
+                values = cells.to_text(source.take(rows)).to_pylist()
+                for row, value in zip(rows.to_pylist(), values, strict=True):
+                    faults.setdefault(row, self._cause(column, value))
+        return pa.table(typed), faults
+
+    def empty(self) -> pa.Table:
+        """A table with the delivered columns and no rows."""
+        blank = pa.table({name: pa.array([], pa.string()) for name in self.sources})
+        return self.convert(blank, "")[0]
+
+    def _convert(self, source: Cells, column: Column) -> tuple[Cells, Cells | None]:
+        """The typed cells, and which of them are bad, if any can be."""
+        role, schema = column.role, self.schema
+        if role == "label" and schema.task != "regression":
+            typed = labels.to_classes(source, schema.classes, schema.task == "binary")
+        elif role in ("label", "number", "weight"):
+            typed = cells.to_numbers(source, self.decimal, self.thousands)
+        elif role == "time":
+            typed = cells.to_times(source, column.time_format)
+        elif column.many:
+            return cells.to_lists(source, column.value_separator), None
+        else:
+            text = cells.to_text(source)
+            return pc.ascii_lower(text) if column.flag else text, None
+
+        if role == "weight":
+            return typed, pc.less(typed, 0).fill_null(True)
+        if role == "label":
+            return typed, typed.is_null() if typed.null_count else None
+        empty = source.null_count
+        if source.type == pa.string() and typed.null_count > empty:
+            empty += pc.sum(pc.equal(pc.binary_length(source), 0), min_count=0).as_py()
+        if typed.null_count == empty:
+            return typed, None
+        return typed, pc.and_not(typed.is_null(), cells.is_missing(source))
+
+    def _cause(self, column: Column, value: str) -> str:
+        if column.role == "label" and self.schema.task != "regression":
+            expected = f"a label, one of {listing(self.schema.classes)}"
+        elif column.role == "weight":
+            expected = "a weight of 0 or more"
+        elif column.role == "time":
+            expected = f"a time written as {column.time_format} (--set columns.time_format=...)"
+        elif cells.looks_numeric(value):
+            expected = (
+                f"a number with {self.decimal!r} as its decimal mark "
+                "(--set input.decimal=... and input.thousands=... say how numbers are written)"
+            )
+        elif column.role == "number":
+            expected = (
+                f"a finite number (if it holds codes, --set columns.categories={column.name})"
+            )
+        else:
+            expected = "a finite number"
+        arrived = f"holds {value[:60]!r}" if value else "is empty"
+        return f"column {column.name!r} {arrived}; expected {expected}"
+
+
+def delivered(schema: Schema, need_label: bool, extra: Sequence[str]) -> Schema:
+    """The columns to convert. An `extra` column that the schema lacks is read as text."""
+    names = [column.name for column in schema.columns]
+    more = dict.fromkeys(find_name(name, names) or name for name in extra)
+    roles = (*FEATURES, "label", "weight") if need_label else FEATURES
+    columns = [column for column in schema.columns if column.role in roles or column.name in more]
+    columns += [Column(name, "id") for name in more if name not in names]
+    return Schema(tuple(columns), schema.task, schema.classes)
+
+
+def to_arrow(data: pd.DataFrame | pa.Table | Sequence[dict[str, Any]]) -> pa.Table:
+    """`data` as an Arrow table, with its types as they are. A named index is a column."""
+    if isinstance(data, pa.Table):
+        table = data
+    elif isinstance(data, list | tuple):
+        if not all(isinstance(row, dict) for row in data):
+            raise InputError("Each row must map column names to values.")
+        names = dict.fromkeys(name for row in data for name in row)
+        table = pa.table({str(name): _array([row.get(name) for row in data]) for name in names})
+    else:
+        frame: Any = data
+        if all(name is not None and name not in frame.columns for name in frame.index.names):
+            frame = frame.reset_index()
+        arrays = [_array(series) for _, series in frame.items()]
+        table = pa.Table.from_arrays(arrays, [str(name) for name in frame.columns])
+    check_distinct(table.column_names, "The data")
+    return table
+
+
+def check_distinct(names: Sequence[str], where: str) -> None:
+    if len(set(names)) < len(names):
+        repeated = dict.fromkeys(name for name in names if names.count(name) > 1)
+        raise InputError(
+            f"{where} has several columns named {listing(repeated)}. "
+            "Rename them, or name all columns with --set columns.names=[...]."
+        )
+
+
+def _array(values: Any) -> pa.Array | Cells:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        # Mixed types, or integers beyond 64 bits: each value is written as it would be alone.
+        return pa.array([_cell_text(value) for value in values], pa.string())
+
+
+def _cell_text(value: Any) -> str:
+    if isinstance(value, str) or type(value) is int:
+        return str(value)
+    try:
+        return cells.to_text(pa.chunked_array([pa.array([value], from_pandas=True)]))[0].as_py()
+    except (pa.ArrowException, OverflowError):
+        return str(value)
+
+
+def conform(
+    data: pd.DataFrame | pa.Table | Sequence[dict[str, Any]],
+    schema: Schema,
+    *,
+    need_label: bool = False,
+    extra: Sequence[str] = (),
+) -> pa.Table:
+    """Give rows the names and types of `schema`, matching columns by name in any case.
+
+    Examples
+    --------
+    >>> schema = Schema((Column("price", "number"), Column("site", "category")))
+    >>> conform([{"Site": 1005, "price": "1e3"}, {"price": None}], schema).to_pydict()
+    {'price': [1000.0, None], 'site': ['1005', '']}
+    """
+    table = to_arrow(data)
+    schema = delivered(schema, need_label, extra)
+    label = schema.label and find_name(schema.label, table.column_names)
+    if label and schema.task == "binary":
+        classes = labels.respell(schema.classes, labels.commonest(table[label]))
+        schema = Schema(schema.columns, schema.task, classes)
+    reading = Reading(schema, tuple(column.name for column in schema.columns))
+    if isinstance(data, list | tuple) and not data:
+        return reading.empty()
+    typed, faults = reading.convert(table, "The data")
+    if faults:
+        raise InputError(f"Row {min(faults) + 1}: {faults[min(faults)]}.")
+    return typed
