@@ -79,7 +79,7 @@ def fetch_ahead(rows: Rows, row: int, table: ndarray) -> None:
     stride = table.strides[0] // table.itemsize
     start, stop = span(rows.indptr, row + ROWS_AHEAD)
     for at in range(start, stop):
-        prefetch(table, stride * rows.indices[at])  # type: ignore[call-arg]
+        prefetch(table, stride * rows.indices[at])
 
 
 @vector_kernel

@@ -171,10 +171,10 @@ def _choose(rows: Rows, row: int, factors: Factors, work: _Work) -> int:
     width = vectors.shape[1]
     start, stop = span(rows.indptr, row + ROWS_AHEAD)
     for at in range(start, min(stop, start + np.uint64(n_fields))):
-        prefetch(owners, rows.indices[at])  # type: ignore[call-arg]
+        prefetch(owners, rows.indices[at])
     start, stop = span(rows.indptr, row + 1)
     for at in range(start, min(stop, start + np.uint64(n_fields))):
-        prefetch(vectors, owners[rows.indices[at]] * width)  # type: ignore[call-arg]
+        prefetch(vectors, owners[rows.indices[at]] * width)
     start, stop = span(rows.indptr, row)
     count = min(int(np.int64(stop - start)), n_fields)
     for field in range(count):
