@@ -57,7 +57,8 @@ class MarginHistogram:
         cells *= 2
         cells += clicked
         counts = np.bincount(cells, w, minlength=2 * BINS).astype(np.float64).reshape(BINS, 2)
-        return cls(counts, counts.sum(axis=0) if w is None else np.bincount(clicked, w * w, 2))
+        squares = counts.sum(axis=0) if w is None else np.bincount(clicked, w * w, 2)
+        return cls(counts, squares.astype(np.float64))
 
     def merge(self, other: Self) -> Self:
         return type(self)(self.counts + other.counts, self.squared_weights + other.squared_weights)

@@ -16,7 +16,7 @@ RESOLUTION = 49152
 
 @kernel
 def pool(scores: Floats, others: NDArray, clicks: NDArray, resolution: int) -> Floats:
-    """The (scores, non-clicks, clicks) of at most `resolution` groups, from ascending scores.
+    """The (scores, non-clicks, clicks) of at most `resolution` groups. Scores ascend from 0.
 
     Equal scores always share a group; distinct ones only if there are too many. Groups are then
     even steps along the ROC curve, where each class counts alike, so rare clicks stay apart.
@@ -33,7 +33,7 @@ def pool(scores: Floats, others: NDArray, clicks: NDArray, resolution: int) -> F
     groups = np.zeros((3, min(distinct, resolution)))
     anchors = np.zeros(groups.shape[1])
     last, last_step, i = -1, -1, 0
-    others_passed, clicks_passed, start = 0.0, 0.0, 0.0
+    others_passed, clicks_passed, start, anchor = 0.0, 0.0, 0.0, 0.0
     while i < len(scores):
         score, new_others, new_clicks = scores[i], 0.0, 0.0
         while i < len(scores) and scores[i] == score:
@@ -51,10 +51,11 @@ def pool(scores: Floats, others: NDArray, clicks: NDArray, resolution: int) -> F
         # A score goes where its middle falls. Filling each group up to a limit instead would
         # start most groups with a click, which biases AUC upwards.
         step, start = min(int((start + end) / 2), resolution - 1), end
-        if step != last_step or distinct <= resolution:
-            last, last_step = last + 1, step
-            anchors[last] = score
-        groups[0, last] += (score - anchors[last]) * (new_others + new_clicks)
+        # Arithmetic in place of a branch, which would be mispredicted half of the time.
+        opens = (step != last_step) | (distinct <= resolution)
+        last, last_step = last + opens, step
+        anchors[last] = anchor = max(anchor, score * opens)
+        groups[0, last] += (score - anchor) * (new_others + new_clicks)
         groups[1, last] += new_others
         groups[2, last] += new_clicks
     for g in range(last + 1):

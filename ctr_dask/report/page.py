@@ -60,7 +60,10 @@ def render_report(results: Result) -> str:
             plots.learning_curve(results.get("learning_curve"), task),
             plots.epochs(results.get("epochs"), task),
         ],
-        training=_training(results.get("training") or {}),
+        training=[
+            *_training(results.get("training") or {}),
+            *tables.flattened(results.get("params") or {}),
+        ],
         search=tables.search(results.get("search")),
         folds=tables.folds(results.get("search")),
         drift=tables.drift(results.get("drift")),

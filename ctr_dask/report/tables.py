@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ctr_dask.metrics.sums import Result
@@ -10,6 +10,7 @@ from ctr_dask.report.formats import money, number, percent, score, setting, sign
 from ctr_dask.report.verdict import Judged
 
 MOST_ROWS = 25
+SHORTEST_PART = 8
 
 # Each field's heading and format. Fields that are not here hold text.
 FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -73,6 +74,19 @@ class Table:
     rows: list[list[str]]
     highlight: int | None = None
     note: str = ""
+
+    def cut(self, most: int) -> list["Table"]:
+        """Up to `most` shorter tables to set side by side, with the note under the last."""
+        size = max(math.ceil(len(self.rows) / most), SHORTEST_PART)
+        return [
+            replace(
+                self,
+                title=f"{self.title}, continued" if start else self.title,
+                rows=self.rows[start : start + size],
+                note=self.note if start + size >= len(self.rows) else "",
+            )
+            for start in range(0, len(self.rows), size)
+        ]
 
 
 def tabulate(
@@ -236,7 +250,7 @@ def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
     for name, value in settings.items():
         if isinstance(value, Mapping):
             yield from flattened(value, f"{prefix}{name}.")
-        elif value is not None:
+        elif value not in (None, [], ()):
             yield f"{prefix}{name}", setting(value)
 
 

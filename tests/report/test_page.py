@@ -82,3 +82,11 @@ def test_charts_hold_their_points_and_tell_ticks_apart(values):
 
 def test_a_chart_without_points_is_left_out():
     assert chart("", "", Axis("x"), Axis("y"), Series([1, 2], [None, float("nan")])) is None
+
+
+@pytest.mark.parametrize("count", [1, 9, 40, 250])
+def test_every_column_is_listed_once_or_counted(make_results, count):
+    columns = [{"name": f"c{i}", "role": "number", "missing": 0.1} for i in range(count)]
+    page = render_report(make_results("regression") | {"columns": columns})
+    assert all(page.count(f"<td>c{i}</td>") == 1 for i in range(min(count, 200)))
+    assert page.count("The first 200 of 250") == (count == 250)
