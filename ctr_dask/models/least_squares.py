@@ -1,6 +1,7 @@
 """Least squares and LASSO from sums that merge, so that rows are read only once."""
 
 import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Self
@@ -48,8 +49,11 @@ class LeastSquaresSums:
     scatter: np.ndarray
 
     @classmethod
-    def of(cls, X: Any, y: Any, weights: Any = None) -> Self:
-        """Sum one block of dense or sparse rows, which may be empty."""
+    def of(cls, X: Any, y: Any, weights: Any = None, *, names: Sequence[str] = ()) -> Self:
+        """Sum one block of dense or sparse rows, which may be empty.
+
+        `names` are what an error calls the columns and y.
+        """
         X = X.tocsr() if sparse.issparse(X) else np.asarray(X)
         y = np.asarray(y)
         if X.ndim != 2 or y.shape != X.shape[:1]:
@@ -73,6 +77,7 @@ class LeastSquaresSums:
                 sums = sums.merge(part)
         if (bad := np.flatnonzero(~np.isfinite(sums.scatter.diagonal()))).size:
             where = "y" if bad[0] == width - 1 else f"Column {bad[0]} of X"
+            where = f"Column {names[bad[0]]!r}" if names else where
             raise InputError(
                 f"{where} holds NaN, infinity or a value too large to square. "
                 "Fill or drop those rows."
@@ -115,12 +120,21 @@ class LeastSquaresSums:
     def mean(self) -> np.ndarray:
         return self.origin + self.offset
 
-    def r2(self, w: np.ndarray) -> float:
-        """R² of the weights `w`, intercept last, on the summed rows."""
+    @property
+    def deviations(self) -> np.ndarray:
+        """The standard deviation of each column, and of y; 0 if only the last bits vary."""
+        deviations = np.sqrt(self.scatter.diagonal() / self.weight)
+        return np.where(deviations > 2 * np.spacing(np.abs(self.mean)), deviations, 0)
+
+    def squared_error(self, w: np.ndarray) -> float:
+        """The summed squared errors of the weights `w`, intercept last."""
         residual = np.append(-w[:-1], 1.0)
         bias = residual @ self.mean - w[-1]
-        error = max(residual @ self.scatter @ residual, 0.0) + self.weight * bias**2
-        spread = self.scatter[-1, -1]
+        return float(max(residual @ self.scatter @ residual, 0.0) + self.weight * bias**2)
+
+    def r2(self, w: np.ndarray) -> float:
+        """R² of the weights `w`, intercept last, on the summed rows."""
+        error, spread = self.squared_error(w), self.scatter[-1, -1]
         return float(1 - error / spread) if spread else float(error == 0)
 
     def solve(self) -> np.ndarray:
@@ -141,17 +155,33 @@ class LeastSquaresSums:
             coef[tied] -= free @ (free.T @ coef[tied])
         return self._with_intercept(coef)
 
-    def solve_lasso(self, alpha: float, max_iter: int, tol: float) -> tuple[np.ndarray, int]:
-        """The LASSO weights, intercept last, and the number of sweeps taken."""
+    def lasso_path(
+        self, alphas: Sequence[float], max_iter: int, tol: float, standardize: bool = False
+    ) -> Iterator[tuple[np.ndarray, int]]:
+        """For each alpha, the LASSO weights, intercept last, and the number of sweeps taken."""
         from sklearn.linear_model import Lasso  # Slow to import, and scoring never needs it.
 
+        if not self.n_features:
+            yield from [(self.solve(), 1)] * len(alphas)
+            return
         # These few rows have the same mean products as the real ones, so the same objective.
-        size = self.n_features + 1
+        size, units = self.n_features + 1, self._units(standardize)
         scale, values, vectors = self._spectrum(size)
         rows = np.sqrt(values.clip(0) * size / self.weight)[:, None] * vectors.T * scale
-        solver = Lasso(alpha, fit_intercept=False, max_iter=max_iter, tol=tol)
-        solver.fit(rows[:, :-1], rows[:, -1])
-        return self._with_intercept(solver.coef_), int(solver.n_iter_)
+        solver = Lasso(fit_intercept=False, max_iter=max_iter, tol=tol, warm_start=True)
+        for alpha in alphas:
+            solver.set_params(alpha=alpha).fit(rows[:, :-1] / units, rows[:, -1])
+            # Adding 0 turns -0.0 into 0.0.
+            yield self._with_intercept(solver.coef_ / units + 0.0), int(solver.n_iter_)
+
+    def largest_alpha(self, standardize: bool = False) -> float:
+        """The alpha from which LASSO gives every column the weight 0."""
+        slopes = np.abs(self.scatter[:-1, -1]) / self.weight / self._units(standardize)
+        return float(slopes.max(initial=0))
+
+    def _units(self, standardize: bool) -> np.ndarray:
+        deviations = self.deviations[:-1]
+        return np.where(standardize & (deviations > 0), deviations, 1.0)
 
     def descend(self, alpha: float | None, max_iter: int) -> tuple[np.ndarray, np.ndarray]:
         """Repeat w ← w - alpha·(Pw - q) from zero. Return w, and R² after each step."""
@@ -187,9 +217,7 @@ class LeastSquaresSums:
         that varies only in its last bits is a constant, and gets the norm 0.
         """
         scatter = self.scatter[:size, :size]
-        scale = np.sqrt(scatter.diagonal())
-        rounding = np.spacing(np.abs(self.mean[:size])) * np.sqrt(self.weight)
-        scale = np.where(scale > 2 * rounding, scale, 0)
+        scale = self.deviations[:size] * np.sqrt(self.weight)
         divisor = np.where(scale > 0, scale, np.inf)
         values, vectors = np.linalg.eigh(scatter / divisor / divisor[:, None])
         return scale, values, vectors

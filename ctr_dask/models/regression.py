@@ -13,7 +13,7 @@ from ctr_dask.models import regression_kernels as kernels
 from ctr_dask.models.least_squares import LeastSquaresSums
 from ctr_dask.models.least_squares_blocks import is_lazy, map_rows, row_blocks, sum_blocks
 from ctr_dask.models.regression_input import check_rows, check_weights
-from ctr_dask.models.schedules import check_range
+from ctr_dask.models.schedules import check_range, check_switch
 
 
 class _Regressor(RegressorMixin, BaseEstimator):
@@ -24,6 +24,11 @@ class _Regressor(RegressorMixin, BaseEstimator):
     weight_seen_: float
     offset_: float
     threshold_: float
+
+    def check_parameters(self) -> None:
+        """Raise `InputError` for a parameter that is out of range."""
+        check_range("learning_rate", self.learning_rate, 0)
+        self._penalty()
 
     def _penalty(self) -> float:
         return 0.0
@@ -51,7 +56,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
         A row costs time in proportion to its non-zeros. Columns should be indicators or
         standardised; the target may have any scale and offset.
         """
-        check_range("learning_rate", self.learning_rate, 0)
+        self.check_parameters()
         alpha = self._penalty()
         if is_lazy(X, y, sample_weight):
             from dask import compute
@@ -229,6 +234,9 @@ class Lasso(_Regressor):
     ----------
     alpha : float
         The penalty's strength, on scikit-learn's scale in both `fit` and `partial_fit`.
+    standardize : bool
+        In `fit`, penalise each weight times its column's standard deviation, so that units do
+        not matter. `coef_` stays in the columns' own units. `partial_fit` does not use it.
     max_iter, tol
         The limits of scikit-learn's coordinate descent, whose sweeps here cost nothing per row.
     learning_rate : float
@@ -244,11 +252,13 @@ class Lasso(_Regressor):
         self,
         alpha: float = 1.0,
         *,
+        standardize: bool = False,
         max_iter: int = 10_000,
         tol: float = 1e-8,
         learning_rate: float = 0.05,
     ) -> None:
         self.alpha = alpha
+        self.standardize = standardize
         self.max_iter = max_iter
         self.tol = tol
         self.learning_rate = learning_rate
@@ -256,6 +266,7 @@ class Lasso(_Regressor):
     def _penalty(self) -> float:
         check_range("alpha", self.alpha, 0, closed=True)
         check_range("max_iter", self.max_iter, 0, whole=True)
+        check_switch("standardize", self.standardize)
         check_range("tol", self.tol, 0, closed=True)
         return float(self.alpha)
 
@@ -269,7 +280,7 @@ class Lasso(_Regressor):
         """Like `fit`, from sums already taken."""
         _require_rows(sums)
         if alpha := self._penalty():
-            w, sweeps = sums.solve_lasso(alpha, int(self.max_iter), self.tol)
+            [(w, sweeps)] = sums.lasso_path([alpha], int(self.max_iter), self.tol, self.standardize)
         else:
             w, sweeps = sums.solve(), 1
         self._keep(sums, w, feature_names)
