@@ -25,6 +25,7 @@ COUNT_NAMESPACES = "ABCDEFGHIJKLM"  # I1 to I13
 TOKEN_NAMESPACES = "abcdefghijklmnopqrstuvwxyz"  # C1 to C26
 TRAIN, VALIDATION, TEST = range(3)
 BLOCK_BYTES = 2**22
+PROGRAM = (sys.executable, "-m", "vowpalwabbit", "--quiet", "--loss_function", "logistic")
 
 _LETTERS = np.frombuffer((COUNT_NAMESPACES + TOKEN_NAMESPACES).encode(), np.uint8)
 _COUNTS = len(COUNT_NAMESPACES)
@@ -211,6 +212,19 @@ def _translate(
     return len(held), ends
 
 
+def make_caches(files: PeerFiles, bits: int = 22) -> None:
+    """Have Vowpal Wabbit write its binary caches of both files, unless it has."""
+    classes = ["--oaa", str(files.classes)] if files.classes > 2 else []
+    for path in (files.train, files.held_out):
+        if not path.with_suffix(".cache").exists():
+            measure([*PROGRAM, "-b", str(bits), *classes, "-t", *_source(path, cached=True)])
+
+
+def _source(path: Path, cached: bool) -> list[str]:
+    # The Python entry point reads nothing without -d, even from a cache.
+    return ["-d", str(path), *(["--cache_file", str(path.with_suffix(".cache"))] * cached)]
+
+
 def run(
     files: PeerFiles, options: Sequence[str] = (), *, bits: int = 22, from_cache: bool = False
 ) -> PeerResult:
@@ -219,19 +233,16 @@ def run(
     With `from_cache`, both steps read Vowpal Wabbit's binary cache, which is made first, untimed.
     `--passes` needs that.
     """
-    program = [sys.executable, "-m", "vowpalwabbit", "--quiet", "--loss_function", "logistic"]
+    program = list(PROGRAM)
+    if from_cache:
+        make_caches(files, bits)
     learn = [*program, "-b", str(bits)]
     if files.classes > 2:
         learn += ["--oaa", str(files.classes)]
         program += ["--probabilities"]
     with tempfile.TemporaryDirectory(dir=files.train.parent) as folder:
         model, scores = Path(folder, "model"), Path(folder, "scores")
-        train, held_out = ["-d", str(files.train)], ["-d", str(files.held_out)]
-        if from_cache:
-            for name, source in (("train", train), ("held_out", held_out)):
-                cache = ["--cache_file", str(Path(folder, f"{name}.cache"))]
-                measure([*learn, "-t", *source, *cache])
-                source += cache  # The Python entry point reads nothing without -d.
+        train, held_out = (_source(path, from_cache) for path in (files.train, files.held_out))
         training = measure([*learn, *train, *options, "-f", model, "--predict_only_model"])
         predicting = measure([*program, "-t", "-i", model, *held_out, "-p", scores])
         probabilities = _read_probabilities(scores, files.classes, list(options))

@@ -21,3 +21,9 @@ class FeatureSettings(Section):
     min_count: int = Field(
         1, ge=1, description="Tokens in fewer training rows than this share their column's slot."
     )
+    factor_slots: int = Field(
+        50_000,
+        ge=0,
+        description="In `fm` and `ffm`, at most this many of the most frequent slots have factor "
+        "vectors of their own. The others share their column's.",
+    )

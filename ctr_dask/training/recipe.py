@@ -22,9 +22,9 @@ from ctr_dask.training.problem import Problem
 # The preconditioner; docs/method.md gives the reasons.
 PRIOR_COUNT = 10.0
 USUAL_VARIANCE, USUAL_WIDTH = 0.19, 52  # Of Criteo's label, and its values a row.
-RATE_DECAY = 0.3
+RATE_DECAY = 0.4
 
-FACTOR_BYTES = 128 << 20
+FACTOR_MIN_COUNT = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +118,7 @@ def make_learner(
         estimator.random_state = estimator.random_state if seeded else problem.settings.seed
     if ours and "factor_columns" in parameters:
         estimator.n_fields = featurizer.n_fields
-        estimator.factor_columns = _factor_columns(estimator, prepared)
+        estimator.factor_columns = _factor_columns(prepared, problem.settings.features.factor_slots)
     prior = (labels / labels.sum()).tolist() if problem.n_classes else problem.prior(labels)
     learner = Learner(Incremental(estimator), prior)
     learner.incremental.estimator_ = clone(estimator)
@@ -143,9 +143,8 @@ def state_of(learner: Learner, prepared: Prepared, recipe: Recipe) -> dict[str, 
     return {"learned": learned, **prepared.saved()}
 
 
-def _factor_columns(estimator: Any, prepared: Prepared) -> np.ndarray:
-    """The columns frequent enough to learn vectors of their own, as many as fit the budget."""
-    per_column = 4 * estimator.factors * (estimator.n_fields if estimator._field_aware else 1)
+def _factor_columns(prepared: Prepared, most: int) -> np.ndarray:
+    """The columns frequent enough to learn vectors of their own, the most frequent first."""
     counts = prepared.live_counts()
-    columns = np.flatnonzero(counts >= 20)
-    return columns[np.argsort(-counts[columns], kind="stable")][: FACTOR_BYTES // per_column]
+    columns = np.flatnonzero(counts >= FACTOR_MIN_COUNT)
+    return columns[np.argsort(-counts[columns], kind="stable")][:most]

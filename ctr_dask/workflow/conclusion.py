@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def conclude(job: Job, fitted: Fitted) -> tuple[Predictor, dict[str, Any] | None
         "task": schema.task,
         "model": fitted.candidate.name,
         "params": dict(fitted.candidate.params),
-        "data": problem.train.stored.log.name,
+        "data": Path(problem.train.stored.log.name).name,
         **scores,
         "training": record.pop("training") | how,
         "learned": learned | record.pop("learned", {}),
