@@ -1,9 +1,10 @@
 """Training many candidates side by side, and dropping the hopeless ones: successive halving."""
 
+import gc
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ctr_dask.errors import InputError
 from ctr_dask.models.registry import Candidate
@@ -11,19 +12,25 @@ from ctr_dask.training.checkpoint import Checkpoint
 from ctr_dask.training.incremental import Trainer, Trial
 from ctr_dask.training.judging import search_table, validate
 from ctr_dask.training.problem import Fitted, Problem
-from ctr_dask.training.recipe import FACTOR_BYTES
 from ctr_dask.training.subset import Subset
 from ctr_dask.tuning.ranking import cost
 
 Row = dict[str, Any]
-Entry = tuple[Row, Fitted | None]
 
 # Shares of the first epoch at which to look. The first look only gives each candidate's pace.
 RUNGS = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
 FEWEST_ROWS = 100_000  # Before this many, a model's standing says little about its end.
-GLANCE = 1 / 8  # Of the validation rows that a full look would use.
-NOISE = 5e-4  # A gap below this share of the leader's score may be the luck of those rows.
+GLANCE = 1 / 16  # Of the validation rows that a full look would use.
+NOISE = 1.5e-3  # A gap below this share of the leader's score may be the luck of those rows.
 COPIES = 3  # The learner, its copy in training, and its scorer or its best epoch.
+
+
+class Entry(NamedTuple):
+    """A candidate's row of the table, and its model if that is still at hand."""
+
+    candidate: Candidate
+    row: Row
+    fitted: Fitted | None = None
 
 
 def hopeless(before: Sequence[float], now: Sequence[float], laps_left: float) -> list[int]:
@@ -58,8 +65,7 @@ class Race(Trainer):
 
     def entries(self, candidates: list[Candidate], halve_by: str | None) -> Iterator[Entry]:
         """Each candidate's row of the table, and its model unless it was dropped."""
-        for wave in self._waves(candidates):
-            trials = [self.start(candidate) for candidate in wave]
+        for trials in self._waves(candidates):
             if halve_by:
                 yield from self._halve(trials, halve_by)
             self.run_epochs(trials, ranking=True)
@@ -68,40 +74,57 @@ class Race(Trainer):
                 if trial.dropped:
                     yield _dropped(trial, {"diverged": True})
                 else:
-                    yield row_of(*trial.standing()), self.fitted(trial)
+                    yield Entry(trial.candidate, row_of(*trial.standing()), self.fitted(trial))
 
     def advance(
         self, trials: list[Trial], stop: int, on_snapshot: Callable[[], None] = lambda: None
     ) -> None:
-        for sharing in _groups(trials, lambda trial: id(self.feed(trial.candidate))):
-            try:
-                super().advance(sharing, stop, on_snapshot)
-            except InputError as error:
-                if "diverged" not in str(error):
-                    raise
-                if len(sharing) == 1:
-                    sharing[0].dropped = True
-                    continue
-                # The error does not say whose it is, but the trials are as they were before it.
-                self.advance(sharing[::2], stop, on_snapshot)
-                self.advance(sharing[1::2], stop, on_snapshot)
+        def tidy() -> None:
+            on_snapshot()
+            # Waiting on Dask leaves reference cycles, and they hold earlier copies of the models.
+            gc.collect()
 
-    def _waves(self, candidates: list[Candidate]) -> Iterator[list[Candidate]]:
-        """As many candidates at a time as fit in `tune.memory`, and at least one."""
-        linear = 8 * self.prepared.featurizer.n_columns
-        if self.problem.link.task == "multiclass":
-            linear *= self.problem.n_classes
-        wave: list[Candidate] = []
+        for sharing in _groups(trials, lambda trial: id(self.feed(trial.candidate))):
+            self._advance_sharing(sharing, stop, tidy)
+        gc.collect()
+
+    def _advance_sharing(
+        self, trials: list[Trial], stop: int, on_snapshot: Callable[[], None]
+    ) -> None:
+        try:
+            super().advance(trials, stop, on_snapshot)
+        except InputError as error:
+            if "diverged" not in str(error):
+                raise
+            if len(trials) == 1:
+                trials[0].dropped = True
+                return
+            # The error does not say whose it is, but the trials are still at their last snapshot.
+            for half in (trials[: len(trials) // 2], trials[len(trials) // 2 :]):
+                self._advance_sharing(half, stop, on_snapshot)
+
+    def _waves(self, candidates: list[Candidate]) -> Iterator[list[Trial]]:
+        """As many trials at a time as fit in `tune.memory`, and at least one."""
+        wave: list[Trial] = []
         held = 0
-        for candidate in candidates:
-            pairwise = "factor_columns" in candidate.build(1).get_params()
-            size = COPIES * (linear + pairwise * FACTOR_BYTES)
+        for trial in map(self.start, candidates):
+            size = COPIES * self._model_bytes(trial)
             if wave and held + size > self.problem.settings.tune.memory:
                 yield wave
                 wave, held = [], 0
-            wave.append(candidate)
+            wave.append(trial)
             held += size
         yield wave
+
+    def _model_bytes(self, trial: Trial) -> int:
+        """An estimate, since models allocate only at their first block."""
+        outputs = self.problem.n_classes if self.problem.link.task == "multiclass" else 1
+        floats = 2 * outputs * self.prepared.featurizer.n_columns  # Weights and accumulators.
+        if trial.candidate.name in ("fm", "ffm"):
+            model = trial.learner.estimator
+            vectors = model.n_fields if trial.candidate.name == "ffm" else 1
+            floats += len(model.factor_columns) * vectors * (model.factors + 1)
+        return 4 * floats
 
     def _halve(self, trials: list[Trial], score: str) -> Iterator[Entry]:
         """Train through the rungs, taking the hopeless out of `trials`.
@@ -147,7 +170,8 @@ class _Glance(Subset):
 
 
 def _dropped(trial: Trial, scores: Row) -> Entry:
-    return row_of(trial.candidate, scores, trial.learner.rows_seen) | {"dropped": True}, None
+    row = row_of(trial.candidate, scores, trial.learner.rows_seen)
+    return Entry(trial.candidate, row | {"dropped": True})
 
 
 def _groups(trials: list[Trial], key: Callable[[Trial], Any]) -> list[list[Trial]]:

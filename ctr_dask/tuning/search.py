@@ -55,7 +55,7 @@ def _on_validation(
     halve_by = score if known and problem.settings.tune.halving else None
     together = score == SCORES[problem.link.task][0]
     rows, winner, best = [], None, None
-    for row, fitted in _entries(problem, candidates, halve_by, together):
+    for _, row, fitted in _entries(problem, candidates, halve_by, together):
         rows.append(row)
         if fitted is not None:
             if not known:
@@ -72,9 +72,9 @@ def _across_folds(
     results: list[list[dict[str, Any]]] = [[] for _ in candidates]
     seen = [0] * len(candidates)
     for rest, scored in folds_of(problem, n_folds):
-        for row, fitted in _entries(rest, candidates, halve_by=None, together=False):
+        for candidate, row, fitted in _entries(rest, candidates, halve_by=None, together=False):
             if fitted is not None:
-                number = candidates.index(fitted.candidate)
+                number = candidates.index(candidate)
                 results[number].append(measure(rest, fitted, scored))
                 seen[number] += row["rows_seen"]
     rows = []
@@ -98,11 +98,15 @@ def _entries(
     if racing:
         yield from Race(problem).entries(racing, halve_by)
     others = [each for each in candidates if each not in racing]
-    for _, same in groupby(others, key=lambda each: each.name if together else id(each)):
-        fitted = fit(problem, list(same))
-        first, *rest = fitted.record.get("search", {}).get("candidates") or [_row(problem, fitted)]
-        yield first, fitted
-        yield from ((row, None) for row in rest)
+    for _, group in groupby(others, key=lambda each: each.name if together else id(each)):
+        same = list(group)
+        fitted = fit(problem, same)
+        if len(same) == 1:
+            yield Entry(same[0], _row(problem, fitted), fitted)
+            continue
+        for row in fitted.record["search"]["candidates"]:
+            candidate = next(each for each in same if each.params == row["params"])
+            yield Entry(candidate, row, fitted if row["rank"] == 1 else None)
 
 
 def _row(problem: Problem, fitted: Fitted) -> Row:

@@ -46,7 +46,9 @@ def _as_values(given: Any) -> Any:
         if not {"low", "high"} <= dict(given).keys() <= Range.model_fields.keys():
             raise ValueError(f"a range has low, high and perhaps log and steps, not {given}")
         return Range.model_validate(given)
-    many = hasattr(given, "__len__") and not isinstance(given, str)
+    if isinstance(given, str):  # Refused, so that `--set` goes on to read 1,2 as a list.
+        raise ValueError("give a list of values, or a range")
+    many = hasattr(given, "__len__")
     # NumPy's numbers could not be written to TOML or JSON.
     values = [v.item() if hasattr(v, "item") else v for v in (given if many else [given])]
     if not values or None in values:

@@ -29,8 +29,11 @@ AROUND_DEFAULTS = {
     "ffm": _PAIRWISE,
     "multinomial": {"general_learning_rate": Range(low=0.25, high=4.0, log=True, steps=5)},
 }
+# `linear` has nothing to choose, and `lasso` chooses its strength along its own path.
 FIXED_SPACES: dict[str, Space] = {
-    "lasso": {"alpha": Range(low=1e-4, high=10.0, log=True, steps=6)},
+    "tree": {"max_depth": [3, 5, 8, 12], "l2": [20.0, 200.0]},
+    "forest": {"max_depth": [8, 12], "max_features": [0.2, 0.4]},
+    "boosted": {"max_depth": [4, 6], "max_features": [0.3, 0.6]},
 }
 # The course's recipe has scikit-learn's "optimal" rate, which follows from alpha alone.
 COURSE_SPACE: Space = {"alpha": Range(low=1e-5, high=1e-1, log=True, steps=5)}
