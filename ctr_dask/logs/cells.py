@@ -6,11 +6,12 @@ that were left empty.
 
 import contextlib
 import re
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Cells = pa.ChunkedArray
+Cells: TypeAlias = pa.ChunkedArray
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -25,7 +26,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 def looks_numeric(value: str) -> bool:
     """Whether `value` is a number as some country writes it."""
-    return bool(re.fullmatch(r"[+-]?[.,]?\d[\d.,' ]*([eE][+-]?\d+)?", value.strip()))
+    return bool(re.fullmatch(r"[+-]?[.,]?\d[\d.,'\s]*([eE][+-]?\d+)?", value.strip()))
 
 
 def to_text(cells: Cells) -> Cells:
@@ -93,13 +94,16 @@ def to_numbers(cells: Cells, decimal: str = ".", thousands: str | None = None) -
     else:
         if pa.types.is_decimal(kind):
             decimal, thousands = ".", None
-        numbers = _parse_numbers(to_text(cells), decimal, thousands)
+        text = cells if kind == pa.string() else unless_empty(to_text(cells))
+        numbers = _parse_numbers(text, decimal, thousands)
     if pc.is_finite(pc.sum(numbers, min_count=0)).as_py():
         return numbers
     return pc.if_else(pc.is_finite(numbers), numbers, None)
 
 
 def _parse_numbers(text: Cells, decimal: str, thousands: str | None) -> Cells:
+    if thousands == " ":
+        text = pc.replace_substring_regex(text, r"\p{Zs}", " ")
     if thousands:
         grouped = rf"^\s*[+-]?\d{{1,3}}([{thousands}]\d{{3}})+([{decimal}]\d*)?\s*$"
         plain = pc.replace_substring(text, thousands, "")
@@ -107,13 +111,13 @@ def _parse_numbers(text: Cells, decimal: str, thousands: str | None) -> Cells:
     if decimal != ".":
         text = pc.replace_substring(pc.replace_substring(text, ".", "?"), decimal, ".")
     try:
-        return _unless_empty(text).cast(pa.float64())
+        return text.cast(pa.float64())
     except pa.ArrowInvalid:
-        text = pc.utf8_trim_whitespace(text)
+        text = pc.replace_substring(pc.utf8_trim_whitespace(text), "\N{MINUS SIGN}", "-")
         return pc.if_else(pc.match_substring_regex(text, NUMBER), text, None).cast(pa.float64())
 
 
-def _unless_empty(text: Cells) -> Cells:
+def unless_empty(text: Cells) -> Cells:
     """Mark empty cells as null without copying any text."""
     chunks = []
     for chunk in text.chunks:
@@ -131,7 +135,7 @@ def to_times(cells: Cells, time_format: str | None) -> Cells:
         seconds = pc.floor(pc.divide(to_numbers(cells), float(EPOCH_UNITS[time_format])))
         seconds = pc.if_else(pc.less(pc.abs(seconds), 1e11), seconds, None)
         return seconds.cast(pa.int64()).cast(SECONDS)
-    text = _unless_empty(pc.utf8_trim_whitespace(to_text(cells)))
+    text = unless_empty(pc.utf8_trim_whitespace(to_text(cells)))
     iso = time_format in (None, "iso")
     for zone in (None, "UTC") if iso else ():
         with contextlib.suppress(pa.ArrowInvalid):

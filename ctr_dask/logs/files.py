@@ -92,7 +92,7 @@ def _expand(location: str, options: dict[str, Any]) -> list[File]:
         matches = system.glob(path, detail=True)
     else:
         root, matches = path.rstrip("/"), {path: system.info(path)}
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     for match, info in matches.items():
         if info["type"] == "directory":
             found |= system.find(match, detail=True)

@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from ctr_dask.errors import InputError
 from ctr_dask.logs import cells, labels
 from ctr_dask.logs.cells import Cells
-from ctr_dask.logs.schema import Column, Schema
+from ctr_dask.logs.schema import Column, Role, Schema
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FEATURES = ("number", "category", "time")
+FEATURES: tuple[Role, ...] = ("number", "category", "time")
 
 
 def find_name(name: str, names: Sequence[str]) -> str | None:
@@ -91,6 +91,8 @@ class Reading:
     def _convert(self, source: Cells, column: Column) -> tuple[Cells, Cells | None]:
         """The typed cells, and which of them are bad, if any can be."""
         role, schema = column.role, self.schema
+        if role in ("number", "time") and source.type == pa.string():
+            source = cells.unless_empty(cells.to_text(source))
         if role == "label" and schema.task != "regression":
             typed = labels.to_classes(source, schema.classes, schema.task == "binary")
         elif role in ("label", "number", "weight"):
@@ -107,10 +109,7 @@ class Reading:
             return typed, pc.less(typed, 0).fill_null(True)
         if role == "label":
             return typed, typed.is_null() if typed.null_count else None
-        empty = source.null_count
-        if source.type == pa.string() and typed.null_count > empty:
-            empty += pc.sum(pc.equal(pc.binary_length(source), 0), min_count=0).as_py()
-        if typed.null_count == empty:
+        if typed.null_count == source.null_count:
             return typed, None
         return typed, pc.and_not(typed.is_null(), cells.is_missing(source))
 

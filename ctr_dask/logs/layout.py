@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import IO
 
 import numpy as np
@@ -49,8 +49,8 @@ class Layout:
     skip_lines: int | None
     multiline: bool
     padded: bool
-    short_widths: tuple[int, ...] | None
-    cell_lengths: tuple[int, ...]
+    short_widths: tuple[int, ...] | None = field(repr=False)
+    cell_lengths: tuple[int, ...] = field(repr=False)
 
     def of(self, file: File) -> "Layout":
         """The layout of another part, whose header may be absent or in another order."""
@@ -138,7 +138,7 @@ def sniff(
     width = len(written) or len(names) or max(common or counts)
     short = widths < width
     # An editor strips every row or none, so one row that ends in an empty cell rules it out.
-    intact = pc.match_substring_regex(records.text, dialect.mark + r"\r?\n?$")
+    intact = pc.match_substring_regex(records.text, dialect.mark + r"[\r\n]+$")
     stripped = short.sum() >= max(3, len(widths) / 20) and not pc.any(intact).as_py()
     padded = settings.short_rows == "pad" if settings.short_rows else bool(stripped)
     if not (padded or written or names):

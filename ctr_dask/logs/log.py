@@ -97,6 +97,7 @@ class Log:
         tasks = []
         for number in numbers:
             key, piece = (f"{name}-{token}", number), self.pieces[number]
+            rows: Delayed | None
             if number in partitions:
                 call, rows = from_partition, partitions[number]
             else:
@@ -324,7 +325,7 @@ def _first_rows(pieces: list[Piece], rows: int | None, reading: Reading) -> list
     """The pieces that hold the first `rows` rows."""
     if rows is None:
         return pieces
-    kept = []
+    kept: list[Piece] = []
     for piece in pieces:
         count = piece.count(rows, reading)
         if count >= rows:

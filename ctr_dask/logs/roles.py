@@ -16,10 +16,15 @@ from ctr_dask.logs.settings import ColumnSettings, InputSettings
 
 COUNTS = tuple(f"I{n}" for n in range(1, 14))
 TOKENS = tuple(f"C{n}" for n in range(1, 27))
+CRITEO_ROLES: tuple[Role, ...] = ("number",) * len(COUNTS) + ("category",) * len(TOKENS)
 LABEL_NAMES = ("label", "click", "clicked", "is_click", "is_clicked", "target", "y", "converted")
 WEIGHT_NAMES = ("sample_weight", "row_weight", "instance_weight")
 MOST_CLASSES = 1000
 
+POINTED = r"^[+-]?(0|[1-9]\d{0,2}(\.\d{3})*)$"
+GROUPED = r"^[+-]?(\d+|[1-9]\d{0,2}([.,'\p{Zs}]\d{3})+)([.,]\d+)?$"
+ACCOUNTED = r"^([\d.,]+-?|\([\d.,]+\))$"
+NAMED_MONTHS = ("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y")
 UNNAMED = r"(column_?|_c|f)?\d+"
 ROW_ID = (
     r"id|index|idx|uuid|guid|unnamed_\d+|index_level_\d+|(row|impression|imp|request|event)_?id"
@@ -59,14 +64,26 @@ def is_row_id(name: str) -> bool:
 
 def criteo_names(sample: pa.Table) -> list[str] | None:
     """Criteo's names for the columns, if these have its shape: an id and the label may lead."""
-    lead = sample.num_columns - len(COUNTS) - len(TOKENS)
+    if names := _criteo_names(sample):
+        return names
+    # A separator at the end of every line adds an empty column.
+    if sample.num_columns > len(CRITEO_ROLES) and not len(_filled(sample.columns[-1])):
+        names = _criteo_names(sample.remove_column(sample.num_columns - 1))
+    return names and [*names, f"column_{sample.num_columns}"]
+
+
+def _criteo_names(sample: pa.Table) -> list[str] | None:
+    lead = sample.num_columns - len(CRITEO_ROLES)
     if lead not in (0, 1, 2) or any(cells.is_list(kind) for kind in sample.schema.types):
         return None
     top = sample[:200].columns
     counts, tokens = top[lead : lead + len(COUNTS)], top[lead + len(COUNTS) :]
+    token = "^[0-9a-f]{8}$"
     if _share(_filled(_joined(counts)), r"^[+-]?[\d.,]+([eE][+-]?\d+)?$") < 0.9:
         return None
-    if min(_share(_filled(part), "^[0-9a-f]{8}$") for part in (_joined(tokens), tokens[0])) < 0.5:
+    if min(_share(_filled(part), token) for part in (_joined(tokens), tokens[0])) < 0.5:
+        return None
+    if _share(counts[-1], token) > 0.5 or not len(_filled(_joined(tokens))):
         return None
     labelled = lead == 2 or (lead == 1 and len(pc.unique(top[0])) < max(len(top[0]), 3))
     return [*["id"] * (lead - labelled), *["label"] * labelled, *COUNTS, *TOKENS]
@@ -83,6 +100,10 @@ def choose_decimal(sample: pa.Table, settings: InputSettings, where: str) -> str
         values = _filled(column)
         if _share(values, r"^[+-]?\d+(,\d+)?([eE][+-]?\d+)?$") > 0.99 and _any(values, r"\d,\d"):
             commas[name] = values.filter(pc.match_substring(values, ","))
+        # 382 beside 1.382, and never 1382 or 1.38: the points may well group thousands.
+        grouped = values.filter(pc.match_substring(values, "."))
+        if 3 <= len(grouped) < len(values) and _share(values, POINTED) == 1:
+            raise _unclear_number(where, name, grouped[0].as_py())
         points |= _share(values, cells.NUMBER) == 1
     if points or not commas:
         return "."
@@ -95,8 +116,8 @@ def choose_decimal(sample: pa.Table, settings: InputSettings, where: str) -> str
 def _unclear_number(where: str, name: str, value: str) -> InputError:
     return InputError(
         f"{where}: column {name!r} holds numbers such as {value!r}, which can be read in two "
-        "ways. Say how they are written, as in --set input.decimal=',' or "
-        f"--set input.thousands=','; or, if they are codes, --set columns.categories={name}."
+        "ways. Name the marks with --set input.decimal=MARK and --set input.thousands=MARK; "
+        f"or, if they are codes, --set columns.categories={name}."
     )
 
 
@@ -130,9 +151,9 @@ def choose_columns(
 
     usual: dict[str, Role] = {}
     if all(find_name(name, names) for name in COUNTS + TOKENS):
-        usual = dict.fromkeys(COUNTS, "number") | dict.fromkeys(TOKENS, "category")
-    elif criteo_names(sample):
-        usual = dict.fromkeys(names[-39:-26], "number") | dict.fromkeys(names[-26:], "category")
+        usual = dict(zip(COUNTS + TOKENS, CRITEO_ROLES, strict=True))
+    elif _criteo_names(sample):
+        usual = dict(zip(names[-len(CRITEO_ROLES) :], CRITEO_ROLES, strict=True))
 
     columns = []
     for place, name in enumerate(names):
@@ -145,7 +166,8 @@ def choose_columns(
         elif name in usual or many:
             role = usual.get(name, "category")
         else:
-            role = _guess(name, values, place, settings, to_numbers, where)
+            last = place + 1 == len(names) and not is_unnamed(names)
+            role = _guess(name, values, place, last, settings, to_numbers, where)
             if role == "weight" and settings.weight:
                 role = "number"
             if name in kept and role not in FEATURES:
@@ -207,6 +229,7 @@ def _guess(
     name: str,
     text: Cells,
     place: int,
+    last: bool,
     settings: ColumnSettings,
     to_numbers: Callable[[Cells], Cells],
     where: str,
@@ -216,7 +239,8 @@ def _guess(
     if word in WEIGHT_NAMES:
         return "weight"
     if not len(values):
-        return "category"  # the one role that can take whatever comes later
+        # A category can take whatever comes later. No name either: a stray separator.
+        return "ignored" if last and name == f"column_{place + 1}" else "category"
     distinct = len(pc.unique(values))
     unique = distinct == len(text)
     if is_row_id(name) and distinct > 0.9 * len(text):
@@ -226,7 +250,7 @@ def _guess(
 
     numbers = to_numbers(values)
     # A rare word among many numbers is a bad row, which must not turn them into tokens.
-    numeric = not numbers.null_count or (100 * numbers.null_count <= len(values) and distinct > 20)
+    numeric = numbers.null_count <= (max(1, len(values) // 100) if distinct > 20 else 0)
     whole = _share(values, r"^[+-]?\d+([.,]0)?$") > 0.99
     coded = bool(re.fullmatch(CODE, word)) or _any(values, r"^(0\d+|\d{16,})$")
     if unique and numeric and whole and len(text) > 2 and (place == 0 or coded):
@@ -236,8 +260,10 @@ def _guess(
             return "id" if rising or len(text) >= 100 else "number"
     if numeric and not (coded and whole):
         return "number"
-    if not numeric and _share(values, r"^[+-]?(\d+|[1-9]\d{0,2}([.,' ]\d{3})+)([.,]\d+)?$") == 1:
+    if not numeric and _share(values, GROUPED) == 1 and not coded:
         raise _unclear_number(where, name, values.filter(numbers.is_null())[0].as_py())
+    if not coded and _share(values, ACCOUNTED) == 1 and _any(values, r"[-)]$"):
+        return "number"  # Negatives such as (5) are then refused, with their line.
     if unique and len(text) >= 100 and not re.fullmatch(RECURRING, word):
         return "id"
     return "category"
@@ -258,6 +284,8 @@ def _time_format(
         formats = list(TIME_DIGITS.get(len(first), ()))
     elif re.fullmatch(r"\d{10}\.\d+", first) and hinted:
         formats = ["epoch_s"]
+    elif re.fullmatch(r"(\d\d?[ -][A-Za-z]{3,9}[ -]|[A-Za-z]{3,9} \d\d?, )\d{4}", first):
+        formats = [form for form in NAMED_MONTHS if _fits(values, form, False)][:1]
     elif date := re.fullmatch(
         r"\d\d?([./-])\d\d?\1(\d{4}|\d\d)( \d\d?:\d\d(:\d\d)?( .M)?)?", first
     ):
@@ -321,9 +349,8 @@ def choose_classes(
         return settings.classes
     elif usual:
         return usual
-    elif len(seen) > 1 and (usual := labels.usual_pair(seen[:1])) and len(values) == 2:
-        if not seen[1].isdigit() or usual[0] in seen:
-            return usual  # The other value is a bad row, which will be reported with its line.
+    elif seen[:1] == ["0"] and len(seen) == 2 and not seen[1].isdigit():
+        return "0", "1"  # The other value is a bad row, which will be reported with its line.
     raise InputError(
         f"{where}: the label {label!r} holds {listing(values, 5) or 'nothing'}; expected two "
         "values such as 0/1, -1/1, true/false or yes/no. Name the one that is a click with "
@@ -360,7 +387,7 @@ def _joined(columns: list[Cells]) -> Cells:
 
 
 def _filled(text: Cells) -> Cells:
-    return pc.utf8_trim_whitespace(text.filter(pc.invert(cells.is_missing(text))))
+    return pc.utf8_trim_whitespace(cells.to_text(text).filter(pc.invert(cells.is_missing(text))))
 
 
 def _share(values: Cells, pattern: str) -> float:

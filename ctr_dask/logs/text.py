@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import chain
 from typing import IO, Self
 
 import numpy as np
@@ -83,12 +84,16 @@ class TextPiece(Piece):
             start, stop = (self._boundary(stream, at, layout) for at in (self.start, self.stop))
             stream.seek(start)
             block = stream.read(max(stop - start, 0))
-        if stop < self.file.size and _ends_in_quotes(block, layout):
-            raise InputError(
-                f"{self.file.name}, line {self._lines_above(stop)}: a quoted cell runs on over "
-                "the line's end. If it should, --set input.multiline=true; if quotes are "
-                "ordinary text here, --set input.quotes=false."
-            )
+            opened = _open_record(block, layout) if stop < self.file.size else None
+            if opened is not None:
+                rest = block[opened:] + stream.read(MAX_LINE)
+                # If the quote never closes, this is just a bad row.
+                if layout.dialect.record().match(rest):
+                    raise InputError(
+                        f"{self.file.name}, line {self._lines_above(start + opened) + 1}: a quoted "
+                        "cell holds line ends. If it should, --set input.multiline=true; if "
+                        "quotes are ordinary text here, --set input.quotes=false."
+                    )
         yield block, partial(self._lines_above, start), True
 
     def _boundary(self, stream: IO[bytes], offset: int, layout: Layout) -> int:
@@ -107,12 +112,18 @@ class TextPiece(Piece):
             if len(ahead) < reach:
                 return self.file.size
             raise _too_long(self.file, self._lines_above(offset) + 1)
-        if layout.dialect.quotes and b'"' in ahead:
-            # The line may continue a quoted cell, so pass on to one that is a record by itself.
-            record = layout.dialect.record(len(layout.names))
-            ends = LINE_END.finditer(ahead)
-            end = next((end for end in ends if record.match(ahead, end.end())), end)
-        return offset - 1 + end.end()
+        offset += end.end() - 1
+        if not layout.dialect.quotes:
+            return offset
+        # This line may continue a quoted cell, so pass on to one that starts a full record.
+        stream.seek(offset)
+        ahead = stream.read(LOOK_AHEAD)
+        last = offset + len(ahead) >= self.file.size
+        if not last:
+            ahead = ahead[: ahead.rfind(b"\n") + 1]
+        record = layout.dialect.record(len(layout.names))
+        starts = chain([0], (end.end() for end in LINE_END.finditer(ahead)))
+        return offset + next((at for at in starts if record.match(ahead, at)), len(ahead) * last)
 
     def _lines_above(self, offset: int) -> int:
         known = _LINES_ABOVE.setdefault((self.file.version, self.file.size), {0: 0})
@@ -154,15 +165,15 @@ def _too_long(file: File, line: int) -> InputError:
     return InputError(f"{file.name}: line {line} {TOO_LONG}. Check the file's line ends.")
 
 
-def _ends_in_quotes(block: bytes, layout: Layout) -> bool:
-    """Whether the last quote of `block` leaves a cell open."""
+def _open_record(block: bytes, layout: Layout) -> int | None:
+    """Where the record starts that the last quote of `block` leaves open, if it does."""
     dialect = layout.dialect
     if not dialect.quotes or (quote := block.rfind(b'"')) < 0:
-        return False
-    line = block[max(block.rfind(b"\n", 0, quote), 0) :].lstrip(b"\n")
-    if not dialect.split(line).unclosed.any() and dialect.record(len(layout.names)).match(line):
-        return False
-    return dialect.whole(block + b" ") < len(block)
+        return None
+    if dialect.record(len(layout.names)).match(block, block.rfind(b"\n", 0, quote) + 1):
+        return None
+    whole = dialect.whole(block + b" ")
+    return whole if whole < len(block) else None
 
 
 def text_pieces(files: list[File], first: File, layout: Layout, blocksize: int) -> list[Piece]:
@@ -249,6 +260,7 @@ class Parser:
         sound = np.delete(np.arange(len(records)), list(faults))
         mended = self._mend(without(records.text, faults), widths[sound])
         table = self._parse_typed(mended, self.dialect.quotes)
+        # Bad cells are described from their text, so they need the second attempt too.
         for attempt in (table, None):
             table = self._parse(mended, self.dialect.quotes, False) if attempt is None else attempt
             typed, bad = self.reading.convert(self.file.with_folders(table), self.file.name)
