@@ -1,0 +1,124 @@
+"""The parallel trainer: shards that merge in rounds, and L-BFGS to finish linear models."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ctr_dask.errors import InputError
+from ctr_dask.models.registry import Candidate
+from ctr_dask.training import shards
+from ctr_dask.training.full_batch import finish
+from ctr_dask.training.incremental import Trainer, Trial
+from ctr_dask.training.judging import search_table
+from ctr_dask.training.merging import allocate
+from ctr_dask.training.problem import Fitted, Problem
+
+LINEAR, FACTORIZED = ("sgd", "adagrad", "ftrl"), ("fm", "ffm")
+# Merging relies on a step of known length, and the finish on the log loss.
+SGD_NEEDS = {"loss": "log_loss", "learning_rate": "constant", "average": False}
+SGD_NEEDS |= {"fit_intercept": True, "class_weight": None}
+
+
+@dataclass(eq=False)
+class ShardedTrial(Trial):
+    """Once a linear model is finished, `scores` and `passes` are those of the finish."""
+
+    scores: dict[str, Any] = field(default_factory=dict)
+    passes: int = 0
+
+    def standing(self) -> tuple[Candidate, dict[str, Any], int]:
+        candidate, scores, rows_seen = super().standing()
+        return candidate, scores | self.scores, rows_seen
+
+
+class ShardedTrainer(Trainer):
+    """A trainer whose every step is a round of `n_shards` shards."""
+
+    def __init__(self, problem: Problem, n_shards: int) -> None:
+        super().__init__(problem)
+        self.n_shards = n_shards
+
+    def feed(self, candidate: Candidate) -> shards.Shards:
+        return shards.Shards.dealt(super().feed(candidate), self.n_shards)
+
+    def start(self, candidate: Candidate, saved: dict[str, Any] | None = None) -> ShardedTrial:
+        saved = dict(saved or {})
+        finished = saved.pop("scores", {}), saved.pop("passes", 0)
+        trial = super().start(candidate, saved or None)
+        allocate(trial.learner, self.prepared.featurizer.n_columns)
+        return ShardedTrial(**vars(trial), scores=finished[0], passes=finished[1])
+
+    def advance(
+        self, trials: list[Trial], stop: int, on_snapshot: Callable[[], None] = lambda: None
+    ) -> None:
+        feed, learners = self.feed(trials[0].candidate), [trial.learner for trial in trials]
+        seconds = self.problem.settings.train.checkpoint_seconds
+        for snapshot in shards.advance(learners, feed, stop, seconds):
+            for trial, learner in zip(trials, snapshot, strict=True):
+                trial.learner = learner
+            if snapshot[0].step < stop:
+                on_snapshot()
+
+    def finish(self, trial: ShardedTrial) -> None:
+        """Replace the trial's best linear model by a better one."""
+        recipe = self.feed(trial.candidate).recipe
+        origin = recipe.scorer(self.start(trial.candidate).learner.estimator)
+        done = finish(self.problem, self.prepared, recipe, trial.best, origin)
+        trial.best, trial.best_order = done.learner, list(done.verdict.order)
+        trial.scores, trial.passes = done.verdict.scores(), done.passes
+
+
+def fit(problem: Problem, candidates: list[Candidate]) -> Fitted:
+    for candidate in candidates:
+        _check(candidate, problem)
+    settings, saved_at = problem.settings.train, time.monotonic()
+    n_shards = settings.shards or sum(problem.session.workers().values())
+    problem = _for_shards(problem, n_shards)
+    saved = problem.checkpoint.load()
+    trainer = ShardedTrainer(problem, n_shards)
+    trials = [trainer.start(each, saved[n] if saved else None) for n, each in enumerate(candidates)]
+    if saved:
+        problem.session.say(f"Resuming after {trials[0].learner.rows_seen:,} rows.")
+    if linear := candidates[0].name in LINEAR:
+        trainer.most_epochs = settings.epochs or 1
+    trainer.run_epochs(list(trials), ranking=len(trials) > 1 and not linear)
+    for trial in trials:
+        if linear and not trial.passes:
+            if time.monotonic() - saved_at >= settings.checkpoint_seconds:
+                problem.checkpoint.save([each.saved() for each in trials])
+                saved_at = time.monotonic()
+            trainer.finish(trial)
+
+    winner, *_ = ranked = sorted(trials, key=lambda trial: trial.best_order)
+    fitted = trainer.fitted(winner)
+    fitted.record["training"] |= {
+        "shards": n_shards,
+        "rounds": winner.learner.step,
+        "passes": len(winner.epochs) + winner.passes,
+    }
+    if len(ranked) > 1:
+        fitted.record["search"] = search_table([trial.standing() for trial in ranked])
+    return fitted
+
+
+def _check(candidate: Candidate, problem: Problem) -> None:
+    reason = None
+    if candidate.estimator is not None or candidate.name not in LINEAR + FACTORIZED:
+        reason = f"merges only {', '.join(LINEAR + FACTORIZED)}, not {candidate.name}"
+    elif candidate.name == "sgd":
+        given = candidate.build(1, problem.settings.features.recipe == "course").get_params()
+        for name, needed in SGD_NEEDS.items():
+            if given[name] != needed:
+                reason = f"needs model.{name} to be {needed!r}, not {given[name]!r}"
+    if reason:
+        raise InputError(f"--strategy parallel {reason}. Use --strategy sequential.")
+
+
+def _for_shards(problem: Problem, n_shards: int) -> Problem:
+    """The same problem, whose checkpoint holds for this shard count even if it was not set."""
+    settings = problem.settings
+    train = settings.train.model_copy(update={"shards": n_shards})
+    settings = settings.model_copy(update={"train": train})
+    job = problem.checkpoint.job | {"settings": settings.portable()}
+    return replace(problem, checkpoint=replace(problem.checkpoint, job=job))
