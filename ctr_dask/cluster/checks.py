@@ -52,7 +52,11 @@ def check_package(client: Client, workers: list[str]) -> None:
 
 
 def check_visible(
-    client: Client, urls: Iterable[str | os.PathLike[str]], options: Options, writable: bool
+    client: Client,
+    urls: Iterable[str | os.PathLike[str]],
+    options: Options,
+    writable: bool,
+    workers: list[str] | None = None,
 ) -> None:
     """Name the workers that cannot read `urls`, or cannot write where this process would."""
     names = [os.fspath(url) for url in urls]
@@ -60,7 +64,9 @@ def check_visible(
         probes = (
             [stack.enter_context(_marker(url, options)) for url in names] if writable else names
         )
-        answers = client.run(_first_fault, probes, options, writable, on_error="ignore")
+        answers = client.run(
+            _first_fault, probes, options, writable, workers=workers, on_error="ignore"
+        )
     verb = "write to" if writable else "read"
     faults = {
         f"worker {address}": f"cannot {verb} {_shown(names[answer[0]])} ({answer[1]})"

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+BRIEF_SECONDS = 2
+
 
 class Stage:
     """One run through a step of the work. Any thread may advance it."""
@@ -90,10 +92,15 @@ class Display:
 
 
 class Lines(Display):
-    """A line for each finished stage, as suits a log file."""
+    """A line for each finished stage, as suits a log file, but none for a brief repeat."""
+
+    def __init__(self) -> None:
+        self._shown: set[str] = set()
 
     def ended(self, stage: Stage) -> None:
-        if stage.state == "done":
+        news = stage.name not in self._shown or stage.seconds >= BRIEF_SECONDS
+        if stage.state == "done" and news:
+            self._shown.add(stage.name)
             self.say(f"{stage.name}: {stage.figures()}")
 
     def say(self, text: str) -> None:

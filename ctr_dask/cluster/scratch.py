@@ -10,6 +10,7 @@ import socket
 import threading
 import uuid
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,19 +24,27 @@ from ctr_dask.errors import InputError
 # Names carry the host, because on a shared disk one host may not see another's locks.
 _PREFIX = f"ctr-dask-scratch-{zlib.crc32(socket.gethostname().encode()):08x}-"
 _guard = threading.Lock()
-_folders: dict[tuple[str, str], "_Folder"] = {}  # By worker and session.
+_folders: dict[tuple[str, str, Path], "_Folder"] = {}  # By worker, session and parent.
 _ended: set[str] = set()
 
 
-def scratch_folder(scratch_name: str, scratch_setting: str | Path | None) -> Path:
-    """Inside a task, this worker's own folder for the session called `scratch_name`."""
+def scratch_folder(
+    scratch_name: str,
+    scratch_setting: str | Path | None,
+    afterwards: Callable[[], None] = lambda: None,
+) -> Path:
+    """Inside a task, this worker's own folder for the session called `scratch_name`.
+
+    The first caller's `afterwards` runs once the folder is removed, however the session ended.
+    """
     worker = get_worker()
     with _guard:
         if scratch_name in _ended:
             raise RuntimeError(f"Session {scratch_name} has ended, and its scratch folder is gone.")
-        key = worker.id, scratch_name
+        parent = Path(scratch_setting or worker.local_directory)
+        key = worker.id, scratch_name, parent
         if key not in _folders:
-            _folders[key] = _Folder(Path(scratch_setting or worker.local_directory))
+            _folders[key] = _Folder(parent, afterwards)
             worker.loop.add_callback(worker.plugin_add, _RemoveAtClose(), name="ctr-dask-scratch")
         return _folders[key].path
 
@@ -63,7 +72,8 @@ def _remove(path: Path, lock: Any) -> None:
 class _Folder:
     """Locked before it exists, so that it never looks abandoned."""
 
-    def __init__(self, parent: Path) -> None:
+    def __init__(self, parent: Path, afterwards: Callable[[], None]) -> None:
+        self.afterwards = afterwards
         self.path = parent.expanduser().absolute() / f"{_PREFIX}{uuid.uuid4().hex[:12]}"
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -73,20 +83,31 @@ class _Folder:
         except OSError as error:
             raise InputError(
                 f"Cannot make a scratch folder in {parent} on {socket.gethostname()}: "
-                f"{error.strerror}. Choose another with --scratch."
+                f"{error.strerror}. Choose another with --scratch, or with --cache if that is set."
             ) from error
 
     def remove(self) -> None:
         _remove(self.path, self.lock)
         remove_abandoned(self.path.parent)
+        self.afterwards()
+
+
+def _take_folders(*whose: str) -> list[_Folder]:
+    """Give up the folders of a worker, or of one of its sessions."""
+    with _guard:
+        return [_folders.pop(key) for key in list(_folders) if key[: len(whose)] == whose]
+
+
+def _remove_all(folders: list[_Folder]) -> None:
+    for folder in folders:
+        folder.remove()
 
 
 async def end_scratch(scratch_name: str, dask_worker: Worker) -> None:
-    """On a worker, remove a session's folder and refuse to make it again."""
+    """On a worker, remove a session's folders and refuse to make them again."""
     with _guard:
         _ended.add(scratch_name)
-        folder = _folders.pop((dask_worker.id, scratch_name), None)
-    if folder is None:
+    if not (folders := _take_folders(dask_worker.id, scratch_name)):
         return
     running = set(dask_worker.state.executing)
 
@@ -94,9 +115,9 @@ async def end_scratch(scratch_name: str, dask_worker: Worker) -> None:
         # Dask cannot stop a running task, and one may write again.
         while running & dask_worker.state.executing:
             await asyncio.sleep(0.1)
-        await asyncio.to_thread(folder.remove)
+        await asyncio.to_thread(_remove_all, folders)
 
-    await asyncio.to_thread(folder.remove)
+    await asyncio.to_thread(_remove_all, folders)
     if running:
         dask_worker.loop.add_callback(sweep_after_stragglers)
 
@@ -105,10 +126,7 @@ class _RemoveAtClose(WorkerPlugin):
     def teardown(self, worker: Worker) -> None:
         if worker.status.name != "closing":  # Dask also tears down a plugin that it replaces.
             return
-        with _guard:
-            folders = [_folders.pop(key) for key in list(_folders) if key[0] == worker.id]
-        for folder in folders:
-            folder.remove()
+        _remove_all(_take_folders(worker.id))
 
 
 class ScratchKeeper(SchedulerPlugin):

@@ -13,7 +13,7 @@ from typing import Any
 
 import dask
 from dask.utils import parse_timedelta
-from distributed import Client, Security, performance_report, rpc
+from distributed import Client, KilledWorker, Security, performance_report, rpc
 
 from ctr_dask.atomic import replacing
 from ctr_dask.cluster import checks
@@ -59,6 +59,7 @@ class Session:
         self._display = choose_display(settings.progress)
         self._stages: list[Stage] = []
         self._checked: set[str] = set()
+        self._must_see: list[tuple[list[Any], dict[str, Any], bool]] = []
 
     @contextmanager
     def stage(self, name: str, rows: int | None = None) -> Iterator[Stage]:
@@ -92,6 +93,8 @@ class Session:
                 ) from None
         if not self.started_here and (newcomers := threads.keys() - self._checked):
             checks.check_package(self.client, sorted(newcomers))
+            for need in self._must_see:
+                checks.check_visible(self.client, *need, workers=sorted(newcomers))
             self._checked |= newcomers
         return dict(sorted(threads.items()))
 
@@ -104,9 +107,11 @@ class Session:
         """Raise `InputError`, naming each worker that cannot see one of these.
 
         With `writable`, they need not exist yet: each worker must be able to write in the very
-        folder where this process would.
+        folder where this process would. Workers that join later are asked too.
         """
-        checks.check_visible(self.client, paths_or_urls, dict(storage_options or {}), writable)
+        need = list(paths_or_urls), dict(storage_options or {}), writable
+        checks.check_visible(self.client, *need)
+        self._must_see.append(need)
 
 
 @contextmanager
@@ -131,13 +136,29 @@ def open_session(settings: ClusterSettings | None = None) -> Iterator[Session]:
         try:
             with _performance_report(settings.performance_report):
                 yield session
-        except (CancelledError, OSError) as error:
-            lost = getattr(error, "reason", None) == "scheduler-connection-lost"
-            if not lost and session.client.status == "running":
-                raise
+        except Exception as error:
+            _explain(error, session)
+            raise
+
+
+def _explain(error: Exception, session: Session) -> None:
+    """Raise an `InputError` in place of `error`, if the cluster is to blame."""
+    lost = getattr(error, "reason", None) == "scheduler-connection-lost"
+    if lost or session.client.status != "running":
+        if isinstance(error, CancelledError | OSError):
             raise InputError(
                 "The connection to the Dask scheduler was lost. Run again when it is back."
             ) from error
+        return
+    # Dask hands work to a worker as soon as it joins, before it could be checked.
+    with suppress(OSError):
+        if session.client.nthreads():
+            session.workers()
+    if isinstance(error, KilledWorker):
+        raise InputError(
+            f"One task was running on {error.allowed_failures + 1} workers as each of them died. "
+            "If they ran out of memory, give them more, or lower --blocksize."
+        ) from error
 
 
 @contextmanager

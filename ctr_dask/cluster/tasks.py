@@ -1,18 +1,23 @@
 """Feeding tasks to Dask a few at a time, so that memory does not grow with the log."""
 
+import asyncio
 import pickle
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, wait
 from typing import Any, TypeVar
 
 import dask
-from distributed import Client, Future, wait
+from distributed import Client, Future
+
+from ctr_dask.errors import InputError
 
 Item = TypeVar("Item")
 
 ROLL_CALL_SECONDS = 0.5
+STALL_SECONDS = 120
 
 
 class WorkLostError(Exception):
@@ -23,7 +28,7 @@ class Tasks:
     """Submits named tasks and waits for them.
 
     A task that needs one worker's disk is pinned to it strictly, since Dask lets idle workers
-    steal loosely pinned ones. It would wait for a dead worker for ever, so `finish` keeps watch.
+    steal loosely pinned ones. It would wait for a dead worker for ever, so every wait keeps watch.
     """
 
     def __init__(self, client: Client) -> None:
@@ -41,7 +46,13 @@ class Tasks:
 
     def share(self, value: Any, on: str | None = None) -> Future:
         """Send a large value to the cluster once, for many tasks to use."""
-        return self.client.scatter([value], hash=False, workers=on and [on], direct=False)[0]
+        if on:
+            self.relied_on.add(on)
+        options = {"hash": False, "workers": on and [on], "direct": False}
+        try:
+            return self._watched(self.client.scatter, [value], **options)[0]
+        except (KeyError, OSError) as error:  # The worker is unknown, or hung up.
+            raise WorkLostError(f"no worker took the value: {error!r}") from error
 
     def keep(self, value: Any) -> Future:
         """Like `share`, but the scheduler keeps a copy, so that it outlives any worker."""
@@ -51,12 +62,7 @@ class Tasks:
     def finish(self, future: Future) -> None:
         """Wait for a task, and raise its error if it failed, without fetching its result."""
         while future.status in ("pending", "lost"):
-            try:
-                wait(future, timeout=ROLL_CALL_SECONDS)
-            except TimeoutError:
-                if gone := self.relied_on - set(self.client.nthreads()):
-                    self.relied_on -= gone
-                    raise WorkLostError(f"worker {min(gone)} has gone") from None
+            self._watched(future.exception)
         if future.status == "cancelled":
             raise CancelledError(future.key)
         if future.status == "error":
@@ -64,14 +70,44 @@ class Tasks:
 
     def fetch(self, future: Future) -> Any:
         """A task's result."""
-        while True:
-            self.finish(future)
-            try:
-                # It can be lost after it has finished, so this wait is bounded too.
-                return future.result(timeout=ROLL_CALL_SECONDS)
-            except TimeoutError:
-                if future.status == "error":
-                    raise
+        self.finish(future)
+        return self._watched(future.result)  # It can be lost after it has finished.
+
+    def _watched(self, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        """Call a method of Dask's that may wait for ever, and look at the workers meanwhile.
+
+        Its own timeout would not do: that abandons a large transfer, which then never ends.
+        """
+
+        async def call() -> Any:
+            return await method(*args, **options)
+
+        pending = asyncio.run_coroutine_threadsafe(call(), self.client.loop.asyncio_loop)
+        healthy = time.monotonic()
+        try:
+            while not wait([pending], ROLL_CALL_SECONDS).done:
+                if not (trouble := self._roll_call()):
+                    healthy = time.monotonic()
+                elif time.monotonic() - healthy > STALL_SECONDS:
+                    raise InputError(f"No work could be done for {STALL_SECONDS} s: {trouble}.")
+            return pending.result()
+        finally:
+            pending.cancel()
+
+    def _roll_call(self) -> str | None:
+        """What keeps the cluster from working, if it may yet pass."""
+        if self.client.status != "running":
+            raise CancelledError("the client has lost its scheduler")
+        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        if gone := self.relied_on - workers.keys():
+            self.relied_on -= gone
+            raise WorkLostError(f"worker {min(gone)} has gone")
+        if not workers:
+            return "the cluster has no worker left. Start some with `dask worker`"
+        paused = {address for address, about in workers.items() if about["status"] == "paused"}
+        if needed := paused if len(paused) == len(workers) else paused & self.relied_on:
+            return f"worker {min(needed)} has paused for lack of memory. Give it more"
+        return None
 
     def merge_tree(self, name: str, leaves: Iterable[Future]) -> Future:
         """Merge the summaries of `leaves` on the cluster, in a tree fixed by their order alone."""

@@ -2,31 +2,35 @@
 
 A piece is up to four files that share a name: `.rows` (the records, back to back), `.bag` (the
 tokens of many-valued cells), `.bad` (skipped rows) and `.json` (its `Receipt`). Each appears by
-an atomic rename, the receipt last, and a piece counts only if the sizes match its receipt.
+an atomic rename from a scratch folder, the receipt last, and a piece counts only if the
+sizes match its receipt.
 """
 
+import errno
 import json
+import os
+import re
 import shutil
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ctr_dask.atomic import replacing
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding, as_text
 from ctr_dask.features.rows import Rows
 
 STORE_VERSION = 1
 SUFFIXES = (".json", ".rows", ".bag", ".bad")
+MAKE_ROOM = "Make room, or name another disk with --scratch, or with --cache if that is set."
 MOST_LISTED = 2000  # Distinct values recorded for a listed column, in each piece.
 NAMING_ROWS, NAMED_TOKENS = 4000, 60
-ABANDONED_SECONDS = 3600
+OWN_NAME = re.compile(r"piece-[0-9a-f]{32}")
 
 
 class PieceMissingError(Exception):
@@ -53,9 +57,32 @@ class Span(NamedTuple):
 
 
 def write_piece(
-    folder: Path, name: str, batches: Iterable[Any], encoding: Encoding, name_tokens: bool
+    folder: Path,
+    name: str,
+    batches: Iterable[Any],
+    encoding: Encoding,
+    name_tokens: bool,
+    drafts: Path | None = None,
 ) -> Receipt:
-    """Encode the reader's batches into a piece, noting its frequent tokens if `name_tokens`."""
+    """Encode the reader's batches into a piece, noting its frequent tokens if `name_tokens`.
+
+    Until it is whole, it lies in `drafts`, which must be on the same disk as `folder`.
+    """
+    try:
+        with TemporaryDirectory(dir=drafts or folder, ignore_cleanup_errors=True) as draft:
+            receipt = _write_files(Path(draft, name), batches, encoding, name_tokens)
+            for suffix in (*receipt.sizes, ".json"):
+                os.replace(Path(draft, name + suffix), folder / (name + suffix))
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise InputError(f"Cannot write in {folder}: {error.strerror}. {MAKE_ROOM}") from None
+    return receipt
+
+
+def _write_files(
+    stem: Path, batches: Iterable[Any], encoding: Encoding, name_tokens: bool
+) -> Receipt:
     receipt, bag_size = Receipt(), 0
     values: dict[str, set[str]] = {}
     with ExitStack() as stack:
@@ -63,8 +90,7 @@ def write_piece(
 
         def append(suffix: str, content: Any) -> None:
             if suffix not in files:
-                draft = stack.enter_context(replacing(folder / (name + suffix)))
-                files[suffix] = stack.enter_context(open(draft, "wb"))
+                files[suffix] = stack.enter_context(open(stem.with_suffix(suffix), "wb"))
             files[suffix].write(content)
             receipt.sizes[suffix] = files[suffix].tell()
 
@@ -83,8 +109,7 @@ def write_piece(
             receipt.rows += len(batch.table)
             receipt.skipped += len(batch.skipped)
     receipt.values = {column: sorted(found) for column, found in values.items()}
-    with replacing(folder / f"{name}.json") as draft:
-        draft.write_text(json.dumps(asdict(receipt)), encoding="ascii")
+    stem.with_suffix(".json").write_text(json.dumps(asdict(receipt)), encoding="ascii")
     return receipt
 
 
@@ -147,24 +172,22 @@ def find_pieces(folder: Path, names: Iterable[str]) -> dict[str, Receipt]:
             receipt = Receipt(**json.loads(path.read_bytes()))
             if all(path.with_suffix(s).stat().st_size == n for s, n in receipt.sizes.items()):
                 found[name] = receipt
-                path.touch()
+                os.utime(path)
     return found
 
 
-def trim(folder: Path, limit: int) -> None:
-    """Delete abandoned drafts, then the least recently used pieces beyond `limit` bytes."""
+def trim(folder: Path, limit: int, spare: Container[str] = ()) -> None:
+    """Delete the least recently used pieces beyond `limit` bytes, but none named in `spare`."""
     pieces: dict[str, tuple[float, int]] = {}
     for path in folder.glob("*"):
-        with suppress(FileNotFoundError):  # Another run may be trimming too.
-            status = path.stat()
-            if path.suffix in SUFFIXES:
+        if path.suffix in SUFFIXES and OWN_NAME.fullmatch(path.stem):
+            with suppress(FileNotFoundError):  # Another run may be trimming too.
+                status = path.stat()
                 used, size = pieces.get(path.stem, (0.0, 0))
                 pieces[path.stem] = max(used, status.st_mtime), size + status.st_size
-            elif path.suffix == ".draft" and time.time() - status.st_mtime > ABANDONED_SECONDS:
-                path.unlink()
-    for name in sorted(pieces, key=pieces.__getitem__, reverse=True):
+    for name in sorted(pieces, key=lambda name: (name in spare, pieces[name]), reverse=True):
         limit -= pieces[name][1]
-        for suffix in SUFFIXES if limit < 0 else ():
+        for suffix in SUFFIXES if limit < 0 and name not in spare else ():
             with suppress(OSError):
                 (folder / (name + suffix)).unlink()
 
@@ -173,6 +196,6 @@ def check_room(folder: Path, needed: int) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if needed > (free := shutil.disk_usage(folder).free):
         raise InputError(
-            f"The encoded log needs about {needed / 1e6:,.0f} MB in {folder}, and "
-            f"{free / 1e6:,.0f} MB are free. Make room, or name another disk with --scratch DIR."
+            f"The encoded log needs about {needed / 1e6:,.1f} MB in {folder}, and "
+            f"{free / 1e6:,.1f} MB are free. {MAKE_ROOM}"
         )

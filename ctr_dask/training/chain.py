@@ -70,6 +70,7 @@ def advance(
     """
     stored = feed.subset.stored
     rows = (stop - learners[0].step) * feed.n_rows // feed.n_blocks
+    before = stored.session.timings.get("train", 0.0)
     with stored.session.stage("train", rows=rows) as stage:
         progress, seconds = _Progress(stage, learners[0].rows_seen), snapshot_seconds
         while learners[0].step < stop:
@@ -81,6 +82,9 @@ def advance(
                 on_snapshot(learners)
                 if snapshot_seconds >= 1:
                     seconds = max(snapshot_seconds, (time.monotonic() - paused) / PAUSE_SHARE)
+    # Short epochs never reach a snapshot, but their time adds up.
+    if not seconds or stored.session.timings["train"] // seconds > before // seconds:
+        on_snapshot(learners)
     return learners
 
 
@@ -120,7 +124,8 @@ def _stretch(
                 for link, home in zip(links, homes, strict=True)
             ]
             del block
-            yield [tasks.submit("train", _news, links[0], on=homes[0], rank=3), *links[1:]]
+            news = _news, links[0], step < feed.n_blocks
+            yield [tasks.submit("train", *news, on=homes[0], rank=3), *links[1:]]
             if time.monotonic() >= deadline:
                 return
 
@@ -139,5 +144,6 @@ def _learn(learner: Learner, block: Block, step: int, n_blocks: int) -> Learner:
     return learner.learn(block, step, n_blocks)
 
 
-def _news(learner: Learner) -> tuple[int, dict[str, float]]:
-    return learner.rows_seen, learner.running_loss()
+def _news(learner: Learner, first_epoch: bool) -> tuple[int, dict[str, float]]:
+    """The running loss is of rows not yet learned, and only the first epoch has those."""
+    return learner.rows_seen, learner.running_loss() if first_epoch else {}

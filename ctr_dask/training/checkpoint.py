@@ -8,6 +8,8 @@ from typing import Any
 from ctr_dask.archive import read_archive, write_archive
 from ctr_dask.errors import InputError
 
+FIRST = "train"
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -16,43 +18,41 @@ class Checkpoint:
     Attributes
     ----------
     job
-        The `settings` and the `data` that the progress is valid for.
+        The `settings` and the `data` that the progress is valid for, and the `start`: which
+        earlier model is continued.
     """
 
     folder: Path | None = None
     job: dict[str, Any] = field(default_factory=dict)
     resume: bool = False
-    name: str = "train"
+    name: str = FIRST
 
     def named(self, name: str) -> "Checkpoint":
         """The checkpoint of another training in the same job."""
         return replace(self, name=name)
 
     def save(self, progress: Any) -> None:
-        if self.folder:
-            write_archive(self._path, "checkpoint", {"job": self.job, "progress": progress})
+        if not self.folder:
+            return
+        write_archive(self._path, "checkpoint", {"job": self.job, "progress": progress})
+        if self.name == FIRST and not self.resume:  # Any others are left from another job.
+            for path in set(self.folder.glob("checkpoint-*.ctr")) - {self._path}:
+                path.unlink(missing_ok=True)
+
+    def exists(self) -> bool:
+        return bool(self.folder) and self._path.exists()
 
     def load(self) -> Any:
         """The saved progress, or None if training is to start from the beginning."""
-        if not (self.folder and self.resume and self._path.exists()):
+        if not (self.resume and self.exists()):
             return None
         saved = read_archive(self._path, "checkpoint")
-        old, new = (dict(_flatten(job["settings"])) for job in (saved["job"], self.job))
-        changes = [
-            f"{name} was {old.get(name, 'unset')!r} and is now {new.get(name, 'unset')!r}"
-            for name in sorted(old.keys() | new.keys())
-            if old.get(name) != new.get(name) and name != "train.checkpoint_seconds"
-        ]
-        changes = changes or [
-            f"the {role} data ({now['name']}, {now['rows']:,} rows) is not what it was "
-            f"({then['name']}, {then['rows']:,} rows), by its files' names, sizes or times"
-            for role, now in self.job["data"].items()
-            if (then := saved["job"]["data"].get(role, {"name": "none", "rows": 0})) != now
-        ]
-        if changes or saved["job"]["data"].keys() != self.job["data"].keys():
-            reason = "; ".join(changes) or "it had other data"
+        if changes := _changed_settings(saved["job"], self.job) or _changed_data(
+            saved["job"], self.job
+        ):
             raise InputError(
-                f"Cannot resume from {self._path}: {reason}. Leave out --resume to start afresh."
+                f"Cannot resume from {self._path}: {'; '.join(changes)}. "
+                "Leave out --resume to start afresh."
             )
         return saved["progress"]
 
@@ -65,6 +65,32 @@ class Checkpoint:
     @property
     def _path(self) -> Path:
         return Path(self.folder or "") / f"checkpoint-{self.name}.ctr"
+
+
+def _changed_settings(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    old, new = (dict(_flatten(job["settings"])) for job in (then, now))
+    return [
+        f"{name} was {old.get(name, 'unset')!r} and is now {new.get(name, 'unset')!r}"
+        for name in sorted(old.keys() | new.keys())
+        if old.get(name) != new.get(name) and name != "train.checkpoint_seconds"
+    ]
+
+
+def _changed_data(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    def shown(log: dict[str, Any]) -> str:
+        return f"{log['name']}, {log['rows']:,} rows" if log else "none"
+
+    changes = []
+    for role in sorted(then["data"].keys() | now["data"].keys()):
+        old, new = (job["data"].get(role, {}) for job in (then, now))
+        if old.get("identity") != new.get("identity"):
+            changes.append(
+                f"the {role} data ({shown(new)}) is not what it was ({shown(old)}), "
+                "by its files' names, sizes or times"
+            )
+    if then.get("start") != now.get("start"):
+        changes.append("the model given with --from is not the one that training began with")
+    return changes
 
 
 def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

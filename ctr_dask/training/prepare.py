@@ -61,4 +61,8 @@ def prepare(problem: Problem) -> Prepared:
     if features.min_count > 1:
         featurizer = with_rare_folded(featurizer, counts, features.min_count)
         counts[featurizer.shared] += scan(featurizer).counts[featurizer.shared]
-    return Prepared(featurizer, statistics.rows, statistics.label_weights, counts)
+    labels = statistics.label_weights
+    if problem.encoding.schema.named("weight"):
+        # The last bits of a sum of fractions depend on which worker held which rows.
+        labels = labels.astype(np.float32).astype(np.float64)
+    return Prepared(featurizer, statistics.rows, labels, counts)

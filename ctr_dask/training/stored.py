@@ -1,22 +1,27 @@
 """A log encoded onto the workers' disks, and how work reaches its rows."""
 
+import gc
 import hashlib
 import json
+import threading
 import uuid
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from distributed import Future, KilledWorker, get_worker
+from distributed import KilledWorker, get_worker
 from distributed.comm import CommClosedError
 
-from ctr_dask.cluster.session import Session, scratch_folder
+from ctr_dask.cluster.checks import VERSION
+from ctr_dask.cluster.session import Session, Stage, scratch_folder
 from ctr_dask.cluster.settings import ClusterSettings
 from ctr_dask.cluster.tasks import Tasks, WorkLostError
 from ctr_dask.errors import InputError
@@ -41,12 +46,19 @@ class Place:
     scratch_name: str
     scratch: Path | None
     cache: Path | None
+    cache_size: int
 
     def folder(self) -> Path:
         """This worker's folder. Only a task can ask."""
-        if self.cache:
-            return self.cache.expanduser() / "pieces"
-        return scratch_folder(self.scratch_name, self.scratch)
+        return self.drafts().parent if self.cache else self.drafts()
+
+    def drafts(self) -> Path:
+        """A folder on the same disk that goes with the session, as does the cache's excess."""
+        if not self.cache:
+            return scratch_folder(self.scratch_name, self.scratch)
+        pieces = self.cache.expanduser() / "pieces"
+        trim = partial(store.trim, pieces, self.cache_size)
+        return scratch_folder(self.scratch_name, pieces, afterwards=trim)
 
 
 @dataclass(frozen=True)
@@ -64,9 +76,13 @@ class Shelf:
     def read(self) -> Rows:
         return store.read_spans(self.place.folder(), self.spans, self.dtype)
 
+    @property
+    def chunk_rows(self) -> int:
+        return max(1, CHUNK_BYTES // self.dtype.itemsize)
+
     def chunks(self) -> Iterator[Rows]:
         """The same rows, a few megabytes at a time."""
-        return (part.read() for part in self.cut(max(1, CHUNK_BYTES // self.dtype.itemsize)))
+        return (part.read() for part in self.cut(self.chunk_rows))
 
     def cut(self, size: int) -> Iterator["Shelf"]:
         """Shelves of `size` rows, and one of the rest."""
@@ -96,12 +112,14 @@ class StoredLog:
         self.tasks = Tasks(session.client)
         sources = [piece.fingerprint for piece in log.pieces]
         cache = cluster.cache if all(sources) else None
-        self.place = Place(session.scratch_name, cluster.scratch, cache)
-        how = json.dumps([store.STORE_VERSION, asdict(encoding)])
-        self.names = [_digest(how + (source or uuid.uuid4().hex)) for source in sources]
+        folders = _anchored(cluster.scratch), _anchored(cache)
+        self.place = Place(session.scratch_name, *folders, int(cluster.cache_size))
+        how = json.dumps([VERSION, store.STORE_VERSION, asdict(encoding)])
+        self.names = [f"piece-{_digest(how + (each or uuid.uuid4().hex))}" for each in sources]
         self.identity = _digest("".join(self.names)) if all(sources) else None
         self.receipts: dict[int, Receipt] = {}
         self.homes: dict[int, str] = {}
+        self._values: dict[str, set[str]] = defaultdict(set)
         self.recovering(lambda: None, rebuild=True)
         counts = (self.receipts[number].rows for number in range(len(self.names)))
         self.firsts = list(accumulate(counts, initial=0))
@@ -112,15 +130,20 @@ class StoredLog:
 
     def recovering(self, work: Callable[[], Result], rebuild: bool = False) -> Result:
         """Do `work`, and start it afresh each time that it loses a worker or a piece."""
-        for _ in range(MOST_LOSSES):
+        losses = 0
+        while losses < MOST_LOSSES:
+            known = len(self.receipts)
             try:
                 if rebuild:
                     self._encode_missing()
                 return work()
             except LOSSES as error:
                 if self.session.client.status != "running":
-                    raise InputError("The connection to the Dask scheduler was lost.") from None
+                    raise CancelledError from error  # The session puts it into words.
                 rebuild, cause = True, type(error).__name__
+            # A long read may lose many workers, as long as it gets on.
+            losses = 0 if len(self.receipts) > known else losses + 1
+            gc.collect()  # The error's frames hold futures, whose tasks Dask would go on with.
             self.session.say("A worker or its files went away. Rebuilding what was lost.")
         raise InputError(
             f"The same work was lost {MOST_LOSSES} times ({cause}). If workers run out of "
@@ -141,11 +164,7 @@ class StoredLog:
 
     def values(self) -> dict[str, list[str]]:
         """By column: the distinct tokens if it is listed, or else some frequent ones."""
-        found = defaultdict(set)
-        for receipt in self.receipts.values():
-            for column, tokens in receipt.values.items():
-                found[column].update(tokens)
-        return {column: sorted(tokens) for column, tokens in found.items()}
+        return {column: sorted(tokens) for column, tokens in sorted(self._values.items())}
 
     def skipped(self) -> Iterator[list[Any]]:
         """The malformed rows that were left out, in the log's order."""
@@ -158,8 +177,9 @@ class StoredLog:
             yield from self.recovering(fetch)
 
     def trim_cache(self, limit: int) -> None:
+        """Shrink the cache to `limit` bytes now, as far as this log's own pieces allow."""
         if self.place.cache:
-            self.recovering(lambda: self._on_each_worker(store.trim, limit))
+            self.recovering(partial(self._on_each_worker, store.trim, limit, frozenset(self.names)))
 
     def _on_each_worker(self, func: Callable[..., Any], *args: Any) -> dict[str, Any]:
         call = _in_folder, self.place, func, *args
@@ -168,8 +188,8 @@ class StoredLog:
 
     def _encode_missing(self) -> None:
         self.tasks.relied_on.clear()
-        self.homes = {}
-        if self.place.cache or self.receipts:
+        self.homes, first = {}, not self.receipts
+        if self.place.cache or not first:
             found = self._on_each_worker(store.find_pieces, frozenset(self.names))
             for number, name in enumerate(self.names):
                 if holders := [worker for worker, pieces in found.items() if name in pieces]:
@@ -180,18 +200,45 @@ class StoredLog:
             return
         rows = sum(self.log.pieces[number].estimated_rows for number in missing)
         share = rows * self.encoding.dtype.itemsize // len(self.session.workers())
+        if self.place.cache and first:  # Only once, or two runs could evict each other for ever.
+            room = self.place.cache_size - share
+            self._on_each_worker(store.trim, room, frozenset(self.names))
         self._on_each_worker(store.check_room, share)
-        with self.session.stage("encode", rows=rows) as stage:
+        with self.session.stage("encode", rows=rows) as stage, self._counting(stage) as count:
+            streamed = frozenset(n for n in missing if self.log.pieces[n].streamed)
             # Shared, since every task would otherwise carry the name of every piece.
-            plan = self.tasks.keep(_Plan(self.place, self.encoding, self.names))
-            delayed = self.log.tasks(_encode, plan, name="encode", only=missing)
-            done: Iterable[Future] = self.tasks.in_order(delayed)
+            plan = self.tasks.keep(_Plan(self.place, self.encoding, self.names, streamed))
+            done = self.tasks.in_order(self.log.tasks(_encode, plan, name="encode", only=missing))
             for number, future in zip(missing, done, strict=True):
                 self._note(number, *self.tasks.fetch(future))
-                stage.advance(self.receipts[number].rows)
+                count(number, self.receipts[number].rows)
+
+    @contextmanager
+    def _counting(self, stage: Stage) -> Iterator[Callable[[int, int], None]]:
+        """A way to say how many rows of a piece are read. Streamed pieces use it as they go."""
+        shown: Counter[int] = Counter()
+        lock = threading.Lock()
+
+        def count(number: int, rows: int) -> None:
+            with lock:
+                if stage.state == "running" and rows > shown[number]:
+                    stage.advance(rows - shown[number])
+                    shown[number] = rows
+
+        client, topic = self.session.client, self.place.scratch_name
+        client.subscribe_topic(topic, lambda event: count(*event[1]))
+        try:
+            yield count
+        finally:
+            if client.status == "running":
+                client.unsubscribe_topic(topic)
 
     def _note(self, number: int, home: str, receipt: Receipt) -> None:
-        if self.receipts.setdefault(number, receipt).rows != receipt.rows:
+        if number not in self.receipts:
+            self.receipts[number] = replace(receipt, values={})
+            for column, tokens in receipt.values.items():
+                self._values[column].update(tokens)
+        if self.receipts[number].rows != receipt.rows:
             raise InputError(f"{self.log.name} changed while it was being used. Run again.")
         self.homes[number] = home
 
@@ -201,13 +248,30 @@ class _Plan:
     place: Place
     encoding: Encoding
     names: Sequence[str]
+    streamed: frozenset[int]
 
 
 def _encode(number: int, batches: Iterable[Any], plan: _Plan) -> tuple[str, Receipt]:
     named = number % -(-len(plan.names) // NAMED_PIECES) == 0
-    name = plan.names[number]
-    receipt = store.write_piece(plan.place.folder(), name, batches, plan.encoding, named)
+    place, name = plan.place, plan.names[number]
+    batches = _followed(number, batches, place) if number in plan.streamed else batches
+    receipt = store.write_piece(place.folder(), name, batches, plan.encoding, named, place.drafts())
     return get_worker().address, receipt
+
+
+def _followed(number: int, batches: Iterable[Any], place: Place) -> Iterator[Any]:
+    """The batches of a long task, which tells the client of each."""
+    rows = 0
+    for batch in batches:
+        place.drafts()  # Fails once the session has ended, and Dask cannot stop a task.
+        yield batch
+        rows += len(batch.table)
+        get_worker().log_event(place.scratch_name, [number, rows])
+
+
+def _anchored(folder: Path | None) -> Path | None:
+    """A path that does not depend on a worker's working directory. `~` is the worker's home."""
+    return folder.absolute() if folder and not str(folder).startswith("~") else folder
 
 
 def _in_folder(place: Place, func: Callable[..., Result], *args: Any) -> Result:

@@ -10,6 +10,7 @@ from distributed import Future
 
 from ctr_dask.cluster.tasks import ahead
 from ctr_dask.features.rows import Rows
+from ctr_dask.features.store import Span
 from ctr_dask.split import ORDERING, Selection, scatter
 from ctr_dask.training.mixing import spread_sample
 from ctr_dask.training.stored import Shelf, StoredLog
@@ -17,6 +18,7 @@ from ctr_dask.training.stored import Shelf, StoredLog
 Chunks = Iterator[tuple[Rows, np.ndarray]]
 
 SMALLEST_TASK, LARGEST_TASK = 1 << 16, 1 << 21
+LARGEST_TRAVELLING = 1 << 19
 SAMPLE_ROWS, SAMPLE_BYTES = 1 << 17, 24 << 20
 
 
@@ -51,18 +53,20 @@ class Subset:
         n_rows = int(np.diff(ranges).sum())
         size = int(np.clip(n_rows // 8, SMALLEST_TASK, LARGEST_TASK // min(cost, 32)))
 
+        def start(portion: list[Shelf], call: Future) -> Future:
+            own, *others = sorted(portion, key=len, reverse=True)
+            sent = [tasks.submit("load", Shelf.read, shelf, on=shelf.worker) for shelf in others]
+            return tasks.submit(stage, _scan, own, sent, self.selection, call, on=own.worker)
+
         def leaves(progress: Any) -> Iterator[Future]:
             shared = tasks.share(_Call(func, args))
-            # Taking the workers in turn keeps all of them busy.
-            turns = zip_longest(*(shelf.cut(size) for shelf in stored.shelves(ranges)))
             started = (
-                (tasks.submit(stage, _scan, shelf, self.selection, shared, on=shelf.worker), shelf)
-                for turn in turns
-                for shelf in filter(None, turn)
+                (start(portion, shared), sum(map(len, portion)))
+                for portion in self._portions(ranges, size)
             )
-            for future, shelf in ahead(started, 2 * sum(stored.session.workers().values())):
+            for future, rows in ahead(started, 2 * sum(stored.session.workers().values())):
                 tasks.finish(future)
-                progress.advance(len(shelf))
+                progress.advance(rows)
                 yield future
 
         def attempt() -> Any:
@@ -70,6 +74,19 @@ class Subset:
                 return tasks.fetch(tasks.merge_tree(stage, leaves(progress)))
 
         return stored.recovering(attempt)
+
+    def _portions(self, ranges: np.ndarray, size: int) -> Iterator[list[Shelf]]:
+        """The rows of each task of a scan."""
+        shelves = self.stored.shelves(ranges)
+        if not self.stored.encoding.raw:
+            # Taking the workers in turn keeps all of them busy.
+            for turn in zip_longest(*(shelf.cut(size) for shelf in shelves)):
+                yield from ([shelf] for shelf in turn if shelf)
+            return
+        # A regression keeps its sums to the last bit, so they must not be grouped by worker.
+        whole = replace(shelves[0], spans=[Span("", 0, *each) for each in ranges.tolist()])
+        for part in whole.cut(min(size, LARGEST_TRAVELLING)):
+            yield self.stored.shelves(np.array([(span.start, span.stop) for span in part.spans]))
 
     def block(
         self, stage: str, ranges: np.ndarray, turn: int, on: str, func: Any, *args: Any
@@ -110,8 +127,13 @@ class _Call:
     args: tuple[Any, ...]
 
 
-def _scan(shelf: Shelf, selection: Selection, call: _Call) -> Any:
-    return call.func(((rows, selection.index(rows)) for rows in shelf.chunks()), *call.args)
+def _scan(own: Shelf, sent: list[Rows], selection: Selection, call: _Call) -> Any:
+    chunks = own.chunks()
+    if sent:
+        joined = Rows.join([own.read(), *sent])
+        order, size = np.argsort(joined.positions, kind="stable"), own.chunk_rows
+        chunks = (joined.take(order[at : at + size]) for at in range(0, len(order), size))
+    return call.func(((rows, selection.index(rows)) for rows in chunks), *call.args)
 
 
 def _pick(shelf: Shelf, selection: Selection) -> Rows:

@@ -1,5 +1,7 @@
 """Training a model, from a raw log or from ready-made training and validation logs."""
 
+import hashlib
+import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,13 +11,24 @@ from typing import Any
 from ctr_dask.archive import read_archive
 from ctr_dask.config import Config, Settings, load_settings
 from ctr_dask.errors import InputError
-from ctr_dask.predictor import Predictor, load_predictor
+from ctr_dask.models.registry import FAMILIES
+from ctr_dask.predictor import MODEL_FILE, Predictor, load_predictor
 from ctr_dask.training.problem import Fitted, Problem, candidates_of, fit
 from ctr_dask.workflow.conclusion import conclude
-from ctr_dask.workflow.job import Request, open_job
-from ctr_dask.workflow.outputs import REPORT_FILE, STATE_FILE, output_folder, write_outputs
+from ctr_dask.workflow.job import Job, Request, open_job
+from ctr_dask.workflow.outputs import (
+    METRICS_FILE,
+    REPORT_FILE,
+    SETTINGS_FILE,
+    STATE_FILE,
+    output_folder,
+    write_outputs,
+)
 
 Folder = str | os.PathLike[str]
+
+# The weights are learned at this share of non-clicks, so a continued model keeps to it.
+CARRIED = {"keep_nonclicks", "logged_nonclicks"}
 
 
 @dataclass(frozen=True)
@@ -85,24 +98,76 @@ def out_of_core_training(
             "of a model that is trained block by block, or train afresh."
         )
     state = read_archive(path, "training state")
-    fixed = load_settings(state["settings"])
+    fixed = load_settings(state["settings"], {"train": state["train"]})
     settings = load_settings(load_settings(fixed, _as_overrides(config)), options)
-    if (settings.model.name, settings.features) != (fixed.model.name, fixed.features):
+    if _shape(settings) != _shape(fixed):
         raise InputError(
-            f"A continued model keeps its kind ({fixed.model.name}) and its [features]. "
-            "Leave those settings out, or train afresh."
+            f"A continued model keeps its kind ({fixed.model.name}), its number of factors and "
+            "its [features]. Leave those settings out, or train afresh."
         )
+    with path.open("rb") as file:
+        state["identity"] = hashlib.file_digest(file, "sha256").hexdigest()
+    state["in_place"] = out is not None and Path(out).resolve() == Path(start).resolve()
     details |= {"schema": earlier.schema, "start": state}
     return _train(train, settings, {}, out=out, resume=resume, **details)
 
 
+def _shape(settings: Settings) -> tuple[Any, ...]:
+    """What decides the meaning of a model's arrays."""
+    factors = getattr(candidates_of(settings)[0].build(1), "factors", None)
+    varied = "factors" in settings.train.grid
+    return settings.model.name, settings.features.model_dump(), factors, varied
+
+
 def complete(request: Request, trainer: Callable[[Problem], Fitted]) -> Predictor:
     """Carry out a request with `trainer`, and write its results if it names a folder."""
-    with output_folder(request.out), open_job(request) as job:
+    out, start = request.out, request.start
+    with output_folder(out), open_job(request) as job:
+        job, lesson = _with_own_checkpoint(job), _lesson(job)
+        say = job.problem.session.say
+        if out and start and start["in_place"] and lesson and lesson == start["lesson"]:
+            # As when a run is killed after it has saved, and is started again.
+            say(f"The model in {out} has just learned this log, and stays as it is.")
+            job.problem.checkpoint.clear()
+            results = json.loads((out / METRICS_FILE).read_text(encoding="utf-8"))
+            return replace(load_predictor(out), results=results)
+        if request.resume and not job.problem.checkpoint.exists():
+            say("There is no checkpoint, so training starts from the beginning.")
         predictor, state = conclude(job, trainer(job.problem))
-        if request.out:
-            write_outputs(request.out, job, predictor, state)
+        if out:
+            carried = request.settings.train.model_dump(include=CARRIED)
+            _remove_drafts(out)
+            write_outputs(
+                out, job, predictor, state and state | {"train": carried, "lesson": lesson}
+            )
     return predictor
+
+
+def _with_own_checkpoint(job: Job) -> Job:
+    """The job, whose checkpoint also knows the model that is continued."""
+    checkpoint, start = job.problem.checkpoint, job.request.start
+    checkpoint = replace(checkpoint, job=checkpoint.job | {"start": start and start["identity"]})
+    if job.request.family not in FAMILIES.values():
+        # The user's own estimator may hold anything, and only pickle could save it all.
+        checkpoint = replace(checkpoint, folder=None)
+    return replace(job, problem=replace(job.problem, checkpoint=checkpoint))
+
+
+def _lesson(job: Job) -> str | None:
+    """What tells one continuation from another: its files and its settings."""
+    logs = [log.identity for log in job.logs]
+    if job.request.start is None or not all(logs):
+        return None
+    settings = job.request.settings.portable()
+    del settings["train"]["checkpoint_seconds"]
+    return hashlib.sha256(json.dumps([logs, settings], sort_keys=True).encode()).hexdigest()
+
+
+def _remove_drafts(out: Path) -> None:
+    """Remove what a run left that was killed as it wrote its results."""
+    for name in (MODEL_FILE, STATE_FILE, METRICS_FILE, REPORT_FILE, SETTINGS_FILE):
+        for path in (*out.glob(f".{name}.*.draft"), *out.glob(f"..{name}.*.draft")):
+            path.unlink(missing_ok=True)
 
 
 def _train(
