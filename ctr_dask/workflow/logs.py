@@ -82,6 +82,11 @@ def note_skipped(settings: Settings, rows: Sequence[BadRow], path: Path) -> dict
     return {"skipped": len(rows), "skipped_file": str(path)}
 
 
+def skipped_line(count: int, path: Path | None, fate: str) -> str:
+    """A line to add to a command's output, if any rows were skipped."""
+    return f"\nBad rows {fate}: {count:,}, listed in {path}." if count else ""
+
+
 @dataclass(frozen=True)
 class _Tally:
     rows: int

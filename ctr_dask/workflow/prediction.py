@@ -1,0 +1,131 @@
+"""Writing a saved model's prediction for each row of a log."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ctr_dask.cluster.tasks import Tasks
+from ctr_dask.config import Config, load_settings
+from ctr_dask.errors import InputError
+from ctr_dask.logs.cells import to_text
+from ctr_dask.logs.copying import for_copying, kept_rows
+from ctr_dask.logs.frames import find_name
+from ctr_dask.logs.log import BadRow, Batch
+from ctr_dask.logs.schema import Schema
+from ctr_dask.logs.writing import Files, ParquetFiles, TextFiles, csv_records
+from ctr_dask.predictor import Predictor, as_predictor
+from ctr_dask.workflow.logs import SKIPPED_FILE, open_for_model, session_for, skipped_line
+from ctr_dask.workflow.writing import Share, check_outputs, drafts_of, local_path, write_in_order
+
+SLICE_ROWS = 1 << 14  # Encoded rows are still in the processor's cache when they are scored.
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """The file of predictions. Its `rows` include the `skipped` ones, which are empty."""
+
+    path: Path
+    rows: int
+    skipped: int = 0
+    skipped_file: Path | None = None
+
+    def describe(self) -> str:
+        note = skipped_line(self.skipped, self.skipped_file, "left empty")
+        return f"Wrote {self.rows:,} rows to {self.path}.{note}"
+
+
+def predict(
+    model: Predictor | str | os.PathLike[str],
+    data: Any,
+    out: str | os.PathLike[str],
+    config: Config = None,
+    **options: Any,
+) -> Predictions:
+    """Write a row for each row of a log, in order: its id columns, then its prediction.
+
+    That is a `probability`; for amounts a `prediction`; and for several classes the likeliest
+    `class` and a `probability_NAME` for each. A skipped bad row keeps its place, empty.
+
+    Parameters
+    ----------
+    model
+        A `Predictor`, or the folder or file that holds one.
+    out
+        A .csv or .parquet file. In CSV, an id that a spreadsheet would run as a formula gets
+        an apostrophe in front; Parquet keeps every id as it is.
+    data, config, **options
+        As for `run`. The log need not have a label.
+    """
+    settings, path = load_settings(config, options), local_path(out)
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"Cannot write predictions to {path}. End its name in .csv or .parquet.")
+    predictor, asked = as_predictor(model), settings.columns.ids
+    log = open_for_model(data, settings, predictor.schema, need_label=False, ids=True, extra=asked)
+    log = for_copying(log)
+    ids = [c.name for c in log.columns if c.role == "id" or find_name(c.name, asked)]
+    names = _names(ids, predictor.schema)
+    side_file = path.with_name(f"{path.name}.{SKIPPED_FILE}")
+    check_outputs(log, [path, side_file])
+    with drafts_of([path, side_file]) as drafts, session_for([log], settings) as session:
+        session.check_visible([drafts[0].parent], writable=True)
+        files: Files = ParquetFiles(drafts[:1])
+        if path.suffix.lower() == ".csv":
+            header = csv_records([pa.array([name]) for name in names])[0].as_py()
+            files = TextFiles(drafts[:1], header.encode())
+        pieces = [(getattr(piece, "before", 0), piece.streamed) for piece in log.pieces]
+        scribe = Tasks(session.client).keep(_Scribe(predictor, ids, names, files, pieces))
+        work = log.tasks(_predict_piece, scribe, name="predict")
+        rows, skipped = write_in_order(session, "predict", log, work, files, drafts[1])
+    return Predictions(path, rows[0], skipped, side_file if skipped else None)
+
+
+def _names(ids: list[str], schema: Schema) -> list[str]:
+    """The output's columns. An id gives way to a result of the same name."""
+    results = {
+        "binary": ["probability"],
+        "regression": ["prediction"],
+        "multiclass": ["class", *(f"probability_{name}" for name in schema.classes)],
+    }[schema.task]
+    return [f"input_{name}" if name in results else name for name in ids] + results
+
+
+@dataclass(frozen=True)
+class _Scribe:
+    """`pieces` has, for each, the rows above it in its table and whether it is streamed."""
+
+    model: Predictor
+    ids: list[str]
+    names: list[str]
+    files: Files
+    pieces: list[tuple[int, bool]]
+
+    def table(self, batch: Batch, above: int) -> pa.Table:
+        model, cells = self.model, batch.table
+        slices = (cells.slice(at, SLICE_ROWS) for at in range(0, max(len(cells), 1), SLICE_ROWS))
+        scores = np.concatenate([model.predict_encoded(model.encoding.encode(s)) for s in slices])
+        results = [scores]
+        if model.schema.task == "multiclass":
+            results = [pa.array(model.schema.classes).take(scores.argmax(axis=1)), *scores.T]
+        table = pa.table([*(to_text(cells[name]) for name in self.ids), *results], self.names)
+        if not batch.skipped:
+            return table
+        kept = kept_rows(batch.skipped, len(table) + len(batch.skipped), above)
+        return table.take(pa.array(np.cumsum(kept) - 1, mask=~kept))
+
+
+def _predict_piece(number: int, batches: Iterable[Batch], scribe: _Scribe) -> Share:
+    above, streamed = scribe.pieces[number]
+    rows, skipped = np.zeros(1, np.int64), list[BadRow]()
+
+    def written(batch: Batch) -> list[Any]:
+        table = scribe.table(batch, above + int(rows[0]))
+        rows[0] += len(table)
+        skipped.extend(batch.skipped)
+        return [csv_records(table.columns) if isinstance(scribe.files, TextFiles) else table]
+
+    return Share(scribe.files.segments(map(written, batches), streamed), rows, skipped)

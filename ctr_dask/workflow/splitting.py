@@ -1,0 +1,229 @@
+"""Writing a log's training, validation and test rows to three files."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.delayed import delayed
+
+from ctr_dask.cluster.session import Session
+from ctr_dask.cluster.tasks import Tasks
+from ctr_dask.config import Config, Settings, load_settings
+from ctr_dask.errors import InputError
+from ctr_dask.features.encoding import key_hashes, moments
+from ctr_dask.logs.copying import for_copying, narrowed
+from ctr_dask.logs.files import CODECS
+from ctr_dask.logs.frames import Reading
+from ctr_dask.logs.log import BadRow, Batch, Log, open_log
+from ctr_dask.logs.pieces import Piece
+from ctr_dask.logs.source import SAMPLE_ROWS
+from ctr_dask.logs.tables import ParquetPiece, footer
+from ctr_dask.logs.text import TextPiece
+from ctr_dask.logs.writing import Files, ParquetFiles, TextFiles
+from ctr_dask.models.registry import Candidate
+from ctr_dask.split import PART_NAMES, Splitter, split_columns
+from ctr_dask.workflow.logs import SKIPPED_FILE, open_for_model, session_for, skipped_line
+from ctr_dask.workflow.writing import Share, check_outputs, drafts_of, local_path, write_in_order
+
+LOG_SUFFIX = re.compile(rf"\.(txt|tsv|csv|parquet)({'|'.join(map(re.escape, CODECS))})?")
+
+
+@dataclass(frozen=True)
+class SplitFiles:
+    """The three files, and the number of `rows` in each by its name."""
+
+    train: Path
+    validation: Path
+    test: Path
+    rows: dict[str, int]
+    skipped: int = 0
+    skipped_file: Path | None = None
+
+    def __iter__(self) -> Iterator[Path]:
+        return iter((self.train, self.validation, self.test))
+
+    def describe(self) -> str:
+        width = len(f"{max(self.rows.values()):,}")
+        lines = [f"{n:>{width},} rows in {getattr(self, name)}" for name, n in self.rows.items()]
+        return "\n".join(lines) + skipped_line(self.skipped, self.skipped_file, "left out")
+
+
+def create_split(
+    data: Any, out: str | os.PathLike[str], config: Config = None, **options: Any
+) -> SplitFiles:
+    """Write the split that `run` makes as three files, with the rows unchanged and in order.
+
+    Parameters
+    ----------
+    out
+        The folder for train.*, validation.* and test.*, in the log's format. A DataFrame gives
+        Parquet. An earlier split of the same format is replaced, and no other file.
+    data, config, **options
+        As for `run`. The log need not have a label.
+    """
+    settings, folder = load_settings(config, options), local_path(out)
+    log, keys, moment = _open(data, settings)
+    paths = [folder / (name + log.suffix) for name in PART_NAMES]
+    side_file = folder / SKIPPED_FILE
+    check_outputs(log, [*paths, side_file])
+    _check_folder(folder, log.suffix)
+    with drafts_of([*paths, side_file]) as drafts, session_for([log], settings) as session:
+        _check_room(folder, log)
+        session.check_visible([drafts[0].parent], writable=True)
+        files = _files(log, drafts[:-1])
+        divider = _Divider(Splitter(settings.split, settings.seed), keys, moment, files)
+        work, finish = _plan(session, log, divider)
+        rows, skipped = write_in_order(session, "split", log, work, files, drafts[-1], finish)
+    counts = dict(zip(PART_NAMES, rows, strict=True))
+    return SplitFiles(paths[0], paths[1], paths[2], counts, skipped, side_file if skipped else None)
+
+
+def _open(data: Any, settings: Settings) -> tuple[Log, tuple[str, ...], str | None]:
+    """The log, and its key and time columns. It finds the same rows bad as `run` does."""
+    task = Candidate(settings.model.name).family.task
+    opened = partial(open_log, data, settings.input, settings.columns, task=task)
+    log = opened(need_label=None)
+    if log.schema.label is None:
+        with suppress(InputError):  # The label that `run` would guess, if it bears reading as one.
+            guessed = opened(need_label=True)
+            guessed.head(SAMPLE_ROWS)
+            log = guessed
+    keys, moment = split_columns(settings.split, log.schema)
+    if set(keys) & set(log.schema.named("id", "ignored")):
+        log = open_for_model(data, settings, log.schema, need_label=None, extra=keys)
+    # Any text is a token, so categories need not be converted to be checked.
+    needed = [c.name for c in log.columns if c.role != "category" or c.name in keys]
+    reading = narrowed(log.reading, needed or [log.columns[0].name])
+    return for_copying(replace(log, reading=reading)), keys, moment
+
+
+def _check_folder(folder: Path, suffix: str) -> None:
+    """Files named like a split's would mislead beside it, and may be someone's only copy."""
+    found: dict[str, list[str]] = {}
+    for name in PART_NAMES:
+        for path in folder.glob(f"{name}.*"):
+            found.setdefault(path.name.removeprefix(name), []).append(path.name)
+    for other, names in found.items():
+        whole = len(names) == len(PART_NAMES)
+        if not whole if other == suffix else whole or LOG_SUFFIX.fullmatch(other):
+            danger = "be replaced by" if other == suffix else "be mistaken for part of"
+            raise InputError(
+                f"{folder} holds {', '.join(names)}, which would {danger} this split. "
+                "Move or delete what is there, or choose another --out."
+            )
+
+
+def _check_room(folder: Path, log: Log) -> None:
+    needed = sum(piece.size for piece in log.pieces if hasattr(piece, "file"))
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"The split needs about {needed / 1e6:,.0f} MB in {folder}, and {free / 1e6:,.0f} MB "
+            "are free. Make room, or name another disk with --out."
+        )
+
+
+def _files(log: Log, paths: tuple[Path, ...]) -> Files:
+    first = log.pieces[0]
+    if isinstance(first, TextPiece):
+        return TextFiles(paths, log.header, CODECS.get(paths[0].suffix.lower()))
+    if isinstance(first, ParquetPiece) and (metadata := footer(first.file)).num_row_groups:
+        codec = metadata.row_group(0).column(0).compression.lower()
+        return ParquetFiles(paths, "none" if codec == "uncompressed" else codec)
+    return ParquetFiles(paths)
+
+
+class _Checked(NamedTuple):
+    """Sound rows as they came, and what the split looks at."""
+
+    raw: Any
+    keys: np.ndarray | None
+    moments: np.ndarray | None
+    skipped: list[BadRow]
+
+
+@dataclass(frozen=True)
+class _Divider:
+    splitter: Splitter
+    keys: tuple[str, ...]
+    moment: str | None
+    files: Files
+
+    def check(self, batch: Batch) -> _Checked:
+        keys = key_hashes(batch.table, self.keys) if self.keys else None
+        times = moments(batch.table, self.moment) if self.moment else None
+        return _Checked(batch.raw, keys, times, batch.skipped)
+
+    def divide(self, batches: Iterable[_Checked], first: int, spool: bool = False) -> Share:
+        """Share out rows of which the first is row number `first` of the log."""
+        rows, skipped = np.zeros(len(PART_NAMES), np.int64), list[BadRow]()
+
+        def by_part(batch: _Checked) -> list[Any]:
+            positions = np.arange(len(batch.raw)) + (first + rows.sum())
+            parts = self.splitter.parts(positions, batch.keys, batch.moments)
+            rows[:] += np.bincount(parts, minlength=len(rows))
+            skipped.extend(batch.skipped)
+            return [batch.raw.filter(parts == part) for part in range(len(rows))]
+
+        return Share(self.files.segments(map(by_part, batches), spool), rows, skipped)
+
+
+def _plan(session: Session, log: Log, divider: _Divider) -> tuple[list[Any], Any]:
+    """The tasks and the `finish` of `write_in_order`.
+
+    A row's part depends on how many come before it. A block of plain text waits in memory until
+    that is known, so it is read only once. Other logs have their rows counted first.
+    """
+    split, pieces = divider.splitter.settings, log.pieces
+    from_end = split.by == "time" and not split.column
+    if not from_end and all(isinstance(p, TextPiece) and not p.streamed for p in pieces):
+        return log.raw_tasks(partial(_check_piece, divider), name="read"), divider.divide
+    counts = [0] * len(pieces)
+    if not split.keys and split.validation_after is None:
+        counted = len(pieces) if from_end else len(pieces) - 1
+        counts[:counted] = _count_rows(session, log, range(counted))
+    divider = replace(divider, splitter=replace(divider.splitter, total=sum(counts)))
+    plan = Tasks(session.client).keep((divider, np.cumsum([0, *counts])))
+    return log.raw_tasks(_divide_piece, plan, name="split"), None
+
+
+def _count_rows(session: Session, log: Log, numbers: Sequence[int]) -> list[int]:
+    if not numbers:
+        return []
+    tasks, pieces, counts = Tasks(session.client), log.pieces, []
+    # Only parsing tells which rows will be skipped.
+    if log.reading.skip or not hasattr(pieces[0], "file"):
+        work = log.tasks(_count_batches, name="count", only=numbers)
+    else:
+        work = [delayed(partial(_count, pieces[n], log.reading), name="count")() for n in numbers]
+    with session.stage("count", sum(pieces[n].estimated_rows for n in numbers)) as progress:
+        for future in tasks.in_order(work):
+            counts.append(tasks.fetch(future))
+            progress.advance(counts[-1])
+    return counts
+
+
+def _count(piece: Piece, reading: Reading) -> int:
+    return piece.limit or piece.count(sys.maxsize, reading)
+
+
+def _count_batches(number: int, batches: Iterable[Batch]) -> int:
+    return sum(len(batch.table) for batch in batches)
+
+
+def _check_piece(divider: _Divider, number: int, batches: Iterable[Batch]) -> list[_Checked]:
+    return [divider.check(batch) for batch in batches]
+
+
+def _divide_piece(
+    number: int, batches: Iterable[Batch], plan: tuple[_Divider, np.ndarray]
+) -> Share:
+    divider, firsts = plan
+    return divider.divide(map(divider.check, batches), int(firsts[number]), spool=True)
