@@ -180,7 +180,7 @@ def _end_of(text: bytes, start: int, records: Records, place: int) -> int:
 
 
 def _dialect(text: bytes, settings: InputSettings, known: Sequence[str], where: str) -> Dialect:
-    """The separator that cuts the most lines, and most evenly."""
+    """The separator that cuts the most lines evenly, and among those the most numbers free."""
     scores = {}
     for separator in settings.separator or SEPARATORS:
         if separator.encode() not in text:
@@ -197,8 +197,10 @@ def _dialect(text: bytes, settings: InputSettings, known: Sequence[str], where: 
             spaces = dialect.spaces and not tight and f"{separator} ".encode() in bare
             cut = int(np.count_nonzero(widths > 1))
             even = separator == "\t" or 10 * count >= 8 * cut
-            score = (10 * cut >= 8 * len(widths) and even, cut * (usual > 1), usual, cut)
             if cut:
+                numbers = sum(map(looks_numeric, dialect.cells(rows[-1])))
+                most = 10 * cut >= 8 * len(widths) and even
+                score = (most, cut * (usual > 1), numbers, usual, cut)
                 scores[replace(dialect, spaces=spaces)] = score
     if scores:
         return max(scores, key=scores.__getitem__)
@@ -230,7 +232,10 @@ def _find_header(
             at = 0
     if any(sum(map(looks_numeric, row)) > 2 for row in rows[:at]):
         at = 0  # Rows of data, however sparse, are no titles.
-    first, rest = rows[at], rows[at + 1 :]
+    first = rows[at]
+    named = not known.isdisjoint(map(str.casefold, first))
+    # Parts that were joined end to end repeat their header.
+    rest = [row for row in rows[at + 1 :] if not (named and row == first)]
     counting = [cell for cell in first if cell] == [str(n) for n in range(sum(map(bool, first)))]
     if settings.header or (counting and len(first) > 3):
         return at
@@ -246,7 +251,6 @@ def _find_header(
             numbers += 1
         elif 2 * sum(map(looks_numeric, below)) >= len(below) > 0 and cell not in below:
             words += 1
-    named = not known.isdisjoint(map(str.casefold, first))
     if not (numbers or repeats) or (named and (words or 2 * (numbers + repeats) < len(first))):
         if named or words or not re.search(r"\d", "".join(first)) or len(rest) > 5:
             return at

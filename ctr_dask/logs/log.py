@@ -240,6 +240,7 @@ def open_log(
     known = [*roles.LABEL_NAMES, *columns.names, *dict(roles.named_columns(columns))]
     known += [column.name for column in schema.columns] if schema else []
     source = open_source(data, input, columns.names, known)
+    source = source.leaving_out(partial(_is_unused, columns, schema))
     sample = source.sample(input.rows)
     renamed = _rename(source, sample, columns, schema)
     sample = sample.rename_columns([renamed[name] for name in sample.column_names])
@@ -256,9 +257,9 @@ def open_log(
         to_numbers = partial(cells.to_numbers, decimal=decimal, thousands=input.thousands)
         needed = bool(need_label)
         found = roles.choose_columns(sample, columns, to_numbers, task, needed, source.name)
-        by_name = {column.name: column for column in found}
-        names = [renamed[name] for name in source.names + source.folders]
-        schema = Schema(tuple(by_name.get(name, Column(name, "ignored")) for name in names), task)
+        opaque = {renamed[name] for name in source.opaque}
+        found = tuple(Column(c.name, "ignored") if c.name in opaque else c for c in found)
+        schema = Schema(found, task)
 
     if ids:
         present = [c.name for c in schema.columns if c.role == "id" and c.name in sources]
@@ -286,6 +287,12 @@ def open_log(
     return Log(source.name, schema, _marked(pieces, reading), reading, source.header, source.suffix)
 
 
+def _is_unused(settings: ColumnSettings, schema: Schema | None, name: str) -> bool:
+    if schema:
+        return find_name(name, schema.named(*FEATURES, "label")) is None
+    return find_name(name, settings.ignore) is not None
+
+
 def _rename(
     source: Source, sample: pa.Table, settings: ColumnSettings, schema: Schema | None
 ) -> dict[str, str]:
@@ -298,7 +305,7 @@ def _rename(
                 f"{len(settings.names)}. Name them all."
             )
         names = list(settings.names)
-    elif roles.is_unnamed(names) and not source.opaque:
+    elif roles.is_unnamed(names):
         names = roles.criteo_names(sample.select(names)) or names
     folders = [*source.folders, *source.outer_folders]
 

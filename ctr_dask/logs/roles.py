@@ -16,7 +16,7 @@ from ctr_dask.logs.settings import ColumnSettings, InputSettings
 
 COUNTS = tuple(f"I{n}" for n in range(1, 14))
 TOKENS = tuple(f"C{n}" for n in range(1, 27))
-CRITEO_ROLES: tuple[Role, ...] = ("number",) * len(COUNTS) + ("category",) * len(TOKENS)
+CRITEO_ROLES: list[Role] = ["number" if name in COUNTS else "category" for name in COUNTS + TOKENS]
 LABEL_NAMES = ("label", "click", "clicked", "is_click", "is_clicked", "target", "y", "converted")
 WEIGHT_NAMES = ("sample_weight", "row_weight", "instance_weight")
 MOST_CLASSES = 1000
@@ -248,11 +248,13 @@ def _guess(
     if _time_format(name, values, settings, where, sure=False):
         return "time"
 
+    values = pc.replace_substring_regex(values, "(?i)^[+-]?inf(inity)?$", "0.5")
     numbers = to_numbers(values)
     # A rare word among many numbers is a bad row, which must not turn them into tokens.
     numeric = numbers.null_count <= (max(1, len(values) // 100) if distinct > 20 else 0)
     whole = _share(values, r"^[+-]?\d+([.,]0)?$") > 0.99
-    coded = bool(re.fullmatch(CODE, word)) or _any(values, r"^(0\d+|\d{16,})$")
+    # Leading zeros, more digits than a float holds, or an IP address.
+    coded = bool(re.fullmatch(CODE, word)) or _any(values, r"^(0\d+|\d{16,}|(\d+\.){3}\d+)$")
     if unique and numeric and whole and len(text) > 2 and (place == 0 or coded):
         steps = pc.pairwise_diff(numbers.combine_chunks())
         rising = pc.all(pc.greater(steps, 0) if len(text) >= 20 else pc.equal(steps, 1)).as_py()

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,7 +30,7 @@ class Source:
     """A log's pieces and the names of its columns.
 
     `folders` are further columns that come from `key=value` folders. Of `names`, `lists` hold
-    several values a cell and `opaque` hold structures that no role can use.
+    several values a cell, `binary` hold bytes, and `opaque` hold what no role can use.
     """
 
     name: str
@@ -40,6 +40,7 @@ class Source:
     outer_folders: tuple[str, ...] = ()
     lists: tuple[str, ...] = ()
     opaque: tuple[str, ...] = ()
+    binary: tuple[str, ...] = ()
     header: bytes = b""
     suffix: str = ".parquet"
 
@@ -58,7 +59,18 @@ class Source:
                 for row in batch.skipped:
                     raise row.error()
             raise InputError(f"{self.name} has no rows. Give a log with at least one.")
-        return pa.concat_tables(batch.table for batch in batches).combine_chunks()
+        table = pa.concat_tables(batch.table for batch in batches).combine_chunks()
+        blank = pa.repeat("", len(table))
+        return pa.table(
+            {
+                name: blank if name in self.opaque else table[name]
+                for name in self.names + self.folders
+            }
+        )
+
+    def leaving_out(self, unused: Callable[[str], bool]) -> "Source":
+        """This source without a look at unused columns of bytes, which need not be text."""
+        return replace(self, opaque=(*self.opaque, *filter(unused, self.binary)))
 
 
 def first_batches(pieces: list[Piece], reading: Reading, rows: int) -> Iterator[Batch]:
@@ -125,6 +137,7 @@ def _typed(where: str, pieces: list[Piece], schema: pa.Schema) -> Source:
         pieces,
         tuple(schema.names),
         lists=tuple(field.name for field in schema if is_list(field.type)),
+        binary=tuple(field.name for field in schema if "binary" in str(field.type)),
         opaque=tuple(field.name for field in schema if opaque(field.type)),
     )
 

@@ -310,7 +310,9 @@ class Parser:
             return None
         if layout.short_widths is None:
             return None
-        if len(cells) < len(layout.names) and not (len(cells) in layout.short_widths and cells[-1]):
+        if layout.padded and not cells[-1]:
+            found = "with a separator, unlike its other rows"
+        elif len(cells) < len(layout.names) and len(cells) not in layout.short_widths:
             found = f"after {len(cells)} of {len(layout.names)} cells"
         elif 0 < len(cells[-1]) < dict(enumerate(layout.cell_lengths)).get(len(cells) - 1, 0):
             found = f"within the token {cells[-1]!r}"

@@ -122,3 +122,9 @@ def test_the_side_file_holds_no_formula(tmp_path):
     write_bad_rows(tmp_path / "bad.csv", [BadRow("log.csv", 3, "why", '=1+1,"a"')])
     with open(tmp_path / "bad.csv", newline="") as stream:
         assert list(csv.reader(stream))[1] == ["log.csv", "3", "why", '\'=1+1,"a"']
+
+
+def test_a_repeated_header_is_a_bad_row(read, write):
+    got = read(write("label,n,site\n0,1,a\n1,2,b\n" * 2), numbers=["n"], bad_rows="skip")
+    assert [row.line for row in got.skipped] == [4]
+    assert got.columns["n"] == [1, 2, 1, 2]

@@ -159,3 +159,18 @@ def test_conform(read, write):
 def test_conform_needs_no_dask():
     code = "import sys, ctr_dask.logs.frames; sys.exit('dask' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_columns_that_no_role_can_use(read):
+    table = pa.table({"label": [0, 1], "blob": [b"\xff", b"a"], "s": [{"a": 1}] * 2, "n": [1, 3]})
+    with pytest.raises(InputError, match=r"columns\.ignore=blob"):
+        read(table)
+    schema = read(table, ignore=["blob"]).log.schema
+    assert schema.named("ignored") == ["blob", "s"]
+    assert read(table, schema=schema).columns == {"label": [0, 1], "n": [1, 3]}
+
+
+def test_a_first_row_of_words_that_recur_is_no_header(read, write):
+    got = read(write("yes,192.168.100.200\nno,192.168.100.201\n" * 2))
+    assert got.roles == {"column_1": "label", "column_2": "category"}
+    assert read(write("yes,a\nno,b\nyes,a\n")).columns["column_1"] == [1, 0, 1]
