@@ -60,7 +60,7 @@ class AmountScorer:
         return replace(rows, records=records)
 
     def coefficients(self) -> dict[str, float]:
-        """The intercept and the named coefficients, in the log's own units."""
+        """`w` by name, in the log's own units. What `hashed` adds is not in it."""
         names = ["(intercept)", *self.design.names]
         return dict(zip(names, np.roll(self.w, 1).tolist(), strict=True))
 

@@ -2,9 +2,11 @@
 
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -78,24 +80,31 @@ class _Evidence:
 
     @cached_property
     def sums(self) -> LeastSquaresSums:
-        return self._scan("train", self.problem.train)
+        return self.scan("train", self.problem.train)
 
     @cached_property
     def validation_sums(self) -> LeastSquaresSums | None:
         validation = self.problem.validation
-        sums = validation and self._scan("validate", validation)
+        sums = validation and self.scan("validate", validation)
         return sums if sums and sums.weight else None
 
-    def _scan(self, stage: str, subset: Subset) -> LeastSquaresSums:
+    def scan(
+        self, stage: str, subset: Subset, less: AmountScorer | None = None
+    ) -> LeastSquaresSums:
+        """The sums of the design's columns and the amount, less what `less` predicts."""
         names = [*self.design.names, self.problem.encoding.schema.label]
-        return subset.scan(stage, _sum, self.design, names)
+        return subset.scan(stage, _sum, self.design, names, less)
 
 
-def _sum(chunks: Chunks, design: Design, names: list[str]) -> LeastSquaresSums:
+def _sum(
+    chunks: Chunks, design: Design, names: list[str], less: AmountScorer | None
+) -> LeastSquaresSums:
     def of(rows: Any, part: np.ndarray, matrix: np.ndarray) -> LeastSquaresSums:
-        weights = rows.get("weight")
-        weights = None if weights is None or not weights[part].size else weights[part]
-        return LeastSquaresSums.of(matrix, rows["label"][part], weights, names=names)
+        amounts, weights = rows["label"][part], rows.get("weight")
+        if less is not None:
+            amounts -= less.margins(rows, part)[:, 0]
+        weights = None if weights is None else weights[part]
+        return LeastSquaresSums.of(matrix, amounts, weights, names=names)
 
     with one_blas_thread():
         parts = (of(rows, *part) for rows, index in chunks for part in design.matrices(rows, index))
@@ -103,44 +112,66 @@ def _sum(chunks: Chunks, design: Design, names: list[str]) -> LeastSquaresSums:
 
 
 def _fit_one(evidence: _Evidence, candidate: Candidate, number: int) -> Fitted:
-    problem, design, sums = evidence.problem, evidence.design, evidence.sums
-    model, notes = candidate.build(evidence.rows), []
-    with one_blas_thread(), warnings.catch_warnings():
-        # Nearly equal columns slow the solver's last digits, which change no prediction.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        if candidate.name == "lasso":
-            model.standardize = candidate.params.get("standardize", True)
-            if "alpha" not in candidate.params:
-                model.alpha = _choose_strength(evidence, model)
-                candidate = replace(candidate, params={**candidate.params, "alpha": model.alpha})
-        w = model.fit_sums(sums).w
-    hidden = np.zeros(len(problem.encoding.tokens) + len(design.means), np.bool_)
+    problem, sums = evidence.problem, evidence.sums
+    model = candidate.build(evidence.rows)
     if candidate.name == "lasso":
-        notes.append(_lasso_note(model))
-        if not problem.settings.features.crosses:
-            # Or the hashed part would bring back a column that the penalty has removed.
-            sources = design.sources(len(problem.encoding.tokens))
-            hidden[np.setdiff1d(sources, sources[w[:-1] != 0])] = True
-    if sums.r2(w) > SUSPICIOUS_R2 and sums.deviations[-1]:
-        notes.append(
-            f"The columns give {problem.encoding.schema.label!r} all but exactly. If some are "
-            "known only afterwards, such as its parts or a total, list them in columns.ignore."
-        )
-    scorer = AmountScorer(design, w, hidden)
-    named = [{"name": name, "coefficient": c} for name, c in scorer.coefficients().items()]
-    record = {
-        "training": {"rows_seen": evidence.rows, "r2": sums.r2(w)},
-        "learned": {"coefficients": named},
-        "notes": notes,
-    }
-    exact = Fitted(candidate, scorer, [float(sums.mean[-1])], record)
-    if not evidence.wide:
-        return exact
+        model.standardize = candidate.params.get("standardize", True)
+        if "alpha" not in candidate.params:
+            model.alpha = _choose_strength(evidence, model)
+            candidate = replace(candidate, params={**candidate.params, "alpha": model.alpha})
+    with _solving():
+        w = model.fit_sums(sums).w
+    scorer = AmountScorer(evidence.design, w, _removed(evidence, candidate, w))
+    record: dict[str, Any] = {"training": {"rows_seen": evidence.rows, "r2": sums.r2(w)}}
+    fitted, shown = Fitted(candidate, scorer, [float(sums.mean[-1])], record), scorer
+    if evidence.wide:
+        from ctr_dask.training.residuals import add_hashed_part  # It loads dask-ml, which is slow.
 
-    from ctr_dask.training.residuals import add_hashed_part  # It loads dask-ml, which is slow.
+        checkpoint = problem.checkpoint.named(f"{problem.checkpoint.name}-{number}")
+        fitted = add_hashed_part(replace(problem, checkpoint=checkpoint), fitted)
+        shown = _with_wide_held_equal(evidence, model, cast(AmountScorer, fitted.scorer))
+    named = [{"name": name, "coefficient": c} for name, c in shown.coefficients().items()]
+    notes = list(_notes(evidence, model, scorer=shown, r2=sums.r2(w)))
+    return replace(
+        fitted, record=fitted.record | {"learned": {"coefficients": named}, "notes": notes}
+    )
 
-    checkpoint = problem.checkpoint.named(f"{problem.checkpoint.name}-{number}")
-    return add_hashed_part(replace(problem, checkpoint=checkpoint), exact, _some(evidence.wide))
+
+@contextmanager
+def _solving() -> Iterator[None]:
+    with one_blas_thread(), warnings.catch_warnings():
+        # Most strengths are tried and dropped. If the chosen one has not settled, a note says so.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        yield
+
+
+def _removed(evidence: _Evidence, candidate: Candidate, w: np.ndarray) -> np.ndarray:
+    """The fields that the penalty has removed, and that the hashed part must not bring back."""
+    problem, n_tokens = evidence.problem, len(evidence.problem.encoding.tokens)
+    removed = np.zeros(n_tokens + len(evidence.design.means), np.bool_)
+    # A column that is useless alone may still matter in a cross.
+    if candidate.name == "lasso" and not problem.settings.features.crosses:
+        sources = evidence.design.sources(n_tokens)
+        removed[np.setdiff1d(sources, sources[w[:-1] != 0])] = True
+    return removed
+
+
+def _with_wide_held_equal(evidence: _Evidence, model: Any, scorer: AmountScorer) -> AmountScorer:
+    """The scorer, with the coefficients to report: fitted to what the wide columns leave.
+
+    The exact fit credits a named column with the effect of any wide one that goes with it. The
+    hashed part makes up for that, so the first coefficients are not how the whole model behaves.
+    """
+    if scorer.hashed is None:
+        return scorer
+    named = np.zeros_like(scorer.hidden)
+    named[scorer.design.sources(len(evidence.problem.encoding.tokens))] = True
+    wide_only = replace(scorer, w=np.zeros_like(scorer.w), hidden=named)
+    sums = evidence.scan("coefficients", evidence.problem.train, wide_only)
+    with _solving():
+        w = model.fit_sums(sums).w
+    w[-1] += evidence.sums.mean[-1] - sums.mean[-1]  # For the average of the wide values.
+    return replace(scorer, w=w)
 
 
 def _choose_strength(evidence: _Evidence, model: Any) -> float:
@@ -160,8 +191,27 @@ def _choose_strength(evidence: _Evidence, model: Any) -> float:
         spare = evidence.rows - np.count_nonzero(w[:-1]) - 1
         return sums.squared_error(w) / spare**2 if spare > 0 else math.inf
 
-    path = sums.lasso_path(alphas, int(model.max_iter), model.tol, model.standardize)
+    with _solving():
+        path = list(sums.lasso_path(alphas, int(model.max_iter), model.tol, model.standardize))
     return alphas[int(np.argmin([loss(w) for w, _ in path]))]
+
+
+def _notes(evidence: _Evidence, model: Any, scorer: AmountScorer, r2: float) -> Iterator[str]:
+    if hasattr(model, "alpha"):
+        yield _lasso_note(model)
+    if scorer.hashed is not None:
+        yield (
+            f"There are too many values in {_some(evidence.wide)} to name, so a hashed part of the "
+            "model learns them. The coefficients are the other columns' trends, with those "
+            "held equal."
+        )
+    elif evidence.wide:
+        yield f"The model does not use {_some(evidence.wide)}: on held-out rows, that did not help."
+    if r2 > SUSPICIOUS_R2 and evidence.sums.deviations[-1]:
+        yield (
+            f"The columns give {evidence.problem.encoding.schema.label!r} all but exactly. If some "
+            "are known only afterwards, such as its parts or a total, list them in columns.ignore."
+        )
 
 
 def _lasso_note(model: Any) -> str:

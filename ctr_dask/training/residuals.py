@@ -19,7 +19,8 @@ from ctr_dask.training.subset import Chunks, Subset
 # The rate that suits Criteo's 52 values a row. Fewer values can each take a longer step.
 USUAL_RATE, USUAL_WIDTH = 0.035, 52
 # How much of the amount a token explains is unknown, and a small log has few steps to find out.
-RATE_MULTIPLES = (0.5, 2.0, 8.0)
+RATE_MULTIPLES = (0.5, 2.0, 8.0, 32.0)
+REHEARSAL_FOLDS = 7
 # What stands for a hashed column's deviation: that of a token in one row of 10,000.
 TOKEN_DEVIATION = 0.01
 
@@ -42,15 +43,13 @@ class Residuals(Subset):
         return super().block(stage, ranges, turn, on, _on_block, self.exact, func, *args)
 
 
-def add_hashed_part(problem: Problem, fitted: Fitted, wide: str) -> Fitted:
-    """The exact fit with a hashed part on top, unless that does worse on the validation rows."""
-    exact, record = cast(AmountScorer, fitted.scorer), fitted.record
-    left_out = f"The model does not use {wide}: on the validation rows, that made it no better."
-    training = record["training"] | {"epochs": 0}
-    alone = replace(
-        fitted, record=record | {"training": training, "notes": [*record["notes"], left_out]}
-    )
-    if problem.settings.train.epochs == 0:  # A refit of a model that left it out.
+def add_hashed_part(problem: Problem, fitted: Fitted) -> Fitted:
+    """The exact fit with a hashed part on top, unless that does worse on held-out rows."""
+    exact, candidate = cast(AmountScorer, fitted.scorer), fitted.candidate
+    if problem.validation is None and problem.settings.train.epochs is None and _is_small(problem):
+        problem, candidate = _rehearse(problem, fitted)
+    alone = replace(fitted, record={"training": fitted.record["training"] | {"epochs": 0}})
+    if problem.settings.train.epochs == 0:  # An earlier fit has chosen to leave it out.
         return alone
 
     train, validation = (
@@ -58,24 +57,36 @@ def add_hashed_part(problem: Problem, fitted: Fitted, wide: str) -> Fitted:
         for rows in (problem.train, problem.validation)
     )
     rest = replace(problem, train=cast(Subset, train), validation=validation)
-    part = incremental.fit(rest, _learners(problem, fitted.candidate))
+    part = incremental.fit(rest, _learners(problem, candidate))
     both = replace(exact, hashed=cast(MatrixScorer, part.scorer))
     without, with_part = validate(problem, [exact, both], fitted.prior)
     if without.loss is not None and without.order <= with_part.order:
         return alone
 
-    params = {**fitted.candidate.params, "learning_rate": part.candidate.params["learning_rate"]}
-    note = (
-        f"There are too many values in {wide} to name. The coefficients were fitted without "
-        "them, and a second, hashed model of the columns corrects what they leave unexplained."
+    params = {**candidate.params, "learning_rate": part.candidate.params["learning_rate"]}
+    # Their R² is that of the errors, not of the amount.
+    epochs = [{"epoch": each["epoch"], "rmse": each["rmse"]} for each in part.record["epochs"]]
+    record = {"training": part.record["training"], "epochs": epochs}
+    return Fitted(replace(candidate, params=params), both, fitted.prior, record)
+
+
+def _rehearse(problem: Problem, fitted: Fitted) -> tuple[Problem, Candidate]:
+    """Choose the rate and the epochs on a fold of the training rows, for want of others."""
+    train, validation = (
+        problem.train.where(folds=tuple(folds), n_folds=REHEARSAL_FOLDS)
+        for folds in (range(1, REHEARSAL_FOLDS), [0])
     )
-    record = record | {
-        "training": part.record["training"],
-        # Their R² is that of the errors, not of the amount.
-        "epochs": [{"epoch": e["epoch"], "rmse": e["rmse"]} for e in part.record["epochs"]],
-        "notes": [*record["notes"], note],
-    }
-    return Fitted(replace(fitted.candidate, params=params), both, fitted.prior, record)
+    chosen = add_hashed_part(Problem(problem.settings, train, validation), fitted)
+    epochs = problem.settings.train.model_copy(
+        update={"epochs": chosen.record["training"]["epochs"]}
+    )
+    return replace(
+        problem, settings=problem.settings.model_copy(update={"train": epochs})
+    ), chosen.candidate
+
+
+def _is_small(problem: Problem) -> bool:
+    return problem.train.stored.n_rows <= incremental.ROWS_FOR_EPOCHS
 
 
 def _learners(problem: Problem, candidate: Candidate) -> list[Candidate]:
@@ -85,8 +96,7 @@ def _learners(problem: Problem, candidate: Candidate) -> list[Candidate]:
         params["alpha"] *= TOKEN_DEVIATION
     width = len(encoding.tokens) + len(encoding.bags) + 2 * len(encoding.numbers)
     usual = USUAL_RATE * math.sqrt(USUAL_WIDTH / width)
-    small = problem.train.stored.n_rows <= incremental.ROWS_FOR_EPOCHS
-    multiples = RATE_MULTIPLES if small and problem.validation is not None else (1.0,)
+    multiples = RATE_MULTIPLES if _is_small(problem) and problem.validation is not None else (1.0,)
     rates = [float(f"{usual * multiple:.2g}") for multiple in multiples]
     if "learning_rate" in params:
         rates = [params["learning_rate"]]

@@ -130,6 +130,18 @@ def test_wide_categories_are_learned_and_saved(frame, model, tmp_path):
     assert again.rmse == pytest.approx(result.metrics["test"]["rmse"])
 
 
+@pytest.mark.parametrize("ratios", [(70, 15, 15), (80, 0, 20)])
+def test_coefficients_hold_a_wide_category_equal(ratios):
+    rng = np.random.default_rng(2)
+    store, level = rng.integers(200, size=8000), rng.normal(0, 3, 200)
+    x = rng.normal(size=8000) - 0.3 * level[store]  # Alone, its slope would seem to be 1.5.
+    y = 10 + 3 * x + level[store] + rng.normal(size=8000)
+    table = pd.DataFrame({"store": [f"s{number}" for number in store], "x": x, "y": y})
+    result = run(table, label="y", model="linear", split={"ratios": ratios}, progress="none")
+    assert named(result) == pytest.approx({"(intercept)": 10 + level.mean(), "x": 3}, abs=0.2)
+    assert result.metrics["test"]["rmse"] < 1.15
+
+
 def test_many_valued_cells_are_learned_by_a_refit_too(frame):
     tagged = frame.assign(tags=frame.store + "|any")
     columns = {"label": "sales", "multi_valued": {"tags": "|"}}
@@ -162,7 +174,7 @@ def test_block_size_changes_nothing(frame, tmp_path):
 def test_what_cannot_work_is_refused(frame, tmp_path):
     with pytest.raises(InputError, match="alpha is -1"):
         fit(frame, {"name": "lasso", "alpha": -1})
-    with pytest.raises(InputError, match="'noise' holds .* too large"):
+    with pytest.raises(InputError, match=r"'noise' holds .* too large"):
         fit(frame.assign(noise=frame.noise * 1e200))
     with pytest.raises(InputError, match="strategy parallel"):
         fit(frame, columns={"categories": ["store"]}, strategy="parallel")
