@@ -141,7 +141,8 @@ class Trainer:
             "epochs": [epoch for epoch in trial.epochs if len(epoch) > 1],
             "learning_curve": best.curve(),
         }
-        state = state_of(best, self.prepared, recipe) if candidate.estimator is None else None
+        continues = candidate.estimator is None and not candidate.numbers_only
+        state = state_of(best, self.prepared, recipe) if continues else None
         return Fitted(candidate, recipe.scorer(best.estimator), self.prior, record, state)
 
 

@@ -53,6 +53,8 @@ def _as_values(given: Any) -> Any:
     values = [v.item() if hasattr(v, "item") else v for v in (given if many else [given])]
     if not values or None in values:
         raise ValueError(f"give each parameter one or more values, without None, not {given}")
+    if str(values[0]).startswith(("{", "[")) and isinstance(values[0], str):
+        raise ValueError("write a list as [1, 2], or a range as {low = 1, high = 2}")
     return values
 
 

@@ -20,20 +20,19 @@ DIGITS = 4
 _NEAR = Range(low=0.5, high=2.0, log=True, steps=3)
 _WIDE = Range(low=0.25, high=4.0, log=True, steps=3)
 _ABOVE = Range(low=1.0, high=4.0, log=True, steps=2)
+_BELOW = Range(low=0.5, high=1.0, log=True, steps=2)
 _PAIRWISE = {"factor_rate": _NEAR, "factor_alpha": _WIDE}
+# `linear` has nothing to choose, and `lasso` chooses its strength along its own path.
 AROUND_DEFAULTS = {
     "sgd": {"eta0": _NEAR},
     "adagrad": {"rate": _NEAR},
     "ftrl": {"rate": _NEAR, "l1": _ABOVE},
     "fm": _PAIRWISE,
     "ffm": _PAIRWISE,
+    "tree": {"max_depth": Range(low=0.25, high=1.0, log=False, steps=4), "l2": _ABOVE},
+    "forest": {"max_depth": _BELOW, "max_features": _BELOW},
+    "boosted": {"max_depth": _BELOW, "max_samples": _BELOW},
     "multinomial": {"general_learning_rate": Range(low=0.25, high=4.0, log=True, steps=5)},
-}
-# `linear` has nothing to choose, and `lasso` chooses its strength along its own path.
-FIXED_SPACES: dict[str, Space] = {
-    "tree": {"max_depth": [3, 5, 8, 12], "l2": [20.0, 200.0]},
-    "forest": {"max_depth": [8, 12], "max_features": [0.2, 0.4]},
-    "boosted": {"max_depth": [4, 6], "max_features": [0.3, 0.6]},
 }
 # The course's recipe has scikit-learn's "optimal" rate, which follows from alpha alone.
 COURSE_SPACE: Space = {"alpha": Range(low=1e-5, high=1e-1, log=True, steps=5)}
@@ -83,9 +82,10 @@ def _space(model: Candidate, fixed: dict[str, Any], settings: Settings) -> Space
     if model.name == "sgd" and settings.features.recipe == "course":
         space = COURSE_SPACE
     else:
-        space, defaults = dict(FIXED_SPACES.get(model.name, {})), model.build(1).get_params()
+        space, defaults = {}, model.build(1).get_params()
         for name, times in AROUND_DEFAULTS.get(model.name, {}).items():
-            bounds = {"low": times.low * defaults[name], "high": times.high * defaults[name]}
+            usual = defaults[name]
+            bounds = {end: type(usual)(getattr(times, end) * usual) for end in ("low", "high")}
             space[name] = times.model_copy(update=bounds)
     taken = {"alpha" if name == "C" else name for name in fixed}
     return {name: values for name, values in space.items() if name not in taken}

@@ -112,6 +112,12 @@ def test_amounts_are_ranked_by_rmse(folds):
     assert table(found)[0]["rmse"] == pytest.approx(1, abs=0.1)
 
 
+def test_a_winner_that_is_not_sgd_can_have_a_numbers_baseline(log):
+    train = {"epochs": 1, "numbers_baseline": True}
+    found = tune(log, space={"ftrl": {}}, train=train, **QUICK).metrics
+    assert found["baselines"]["numbers_only"]["log_loss"] > found["test"]["log_loss"]
+
+
 def test_searches_that_cannot_rank_are_refused(log):
     with pytest.raises(InputError, match="has no rmse"):
         tune("never read.tsv", score="rmse")

@@ -74,6 +74,11 @@ def test_a_space_on_the_command_line(text):
     assert values(candidates(**parse_assignments([f"tune.space.ftrl.l1={text}"])), "l1") == [1, 2]
 
 
+def test_a_bad_range_on_the_command_line_is_not_taken_for_text():
+    with pytest.raises(InputError, match="must be below"):
+        candidates(**parse_assignments(["tune.space.ftrl.l1={low=2,high=1}"]))
+
+
 def test_a_space_survives_toml():
     space = {"sgd": {"C": [1, 2.5], "eta0": {"low": 0.1, "high": 1.0, "log": True}}}
     settings = load_settings({"tune": {"space": space}})
