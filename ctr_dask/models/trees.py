@@ -96,8 +96,6 @@ class Tree(BaseEstimator):
         self, train: Table, validation: Table | None, click_rate: float, seed: int, threads: int
     ) -> Nodes:
         """Trees whose leaves add up to a row's click rate less `click_rate`."""
-        if not train.values[0].shape[1]:
-            return as_nodes([])
         # Squared error makes a leaf the mean of its labels, and ranks splits as Gini's does.
         options = self._options(len(train.labels), seed, threads) | {"objective": "regression"}
         nodes = as_nodes(_train(options, _dataset(train, train.labels - click_rate)))
@@ -229,9 +227,10 @@ class Boosted(Tree):
 def as_nodes(trees: Iterable[dict[str, Any]]) -> Nodes:
     """LightGBM's nested description of each tree as flat arrays."""
     roots, depths = [], []
-    first, parts = 0, [np.empty(0, NODE)]
+    first, parts = 0, []
     for tree in trees:
-        queue, nodes = [(tree, 0)], []
+        queue = [(tree, 0)]
+        nodes: list[tuple[int, float, int, float]] = []
         for node, depth in queue:  # Breadth first, which keeps two children side by side.
             if "leaf_value" in node:
                 nodes.append((0, math.inf, first + len(nodes), node["leaf_value"]))

@@ -66,7 +66,8 @@ class Nodes(NamedTuple):
 class TreeInputs:
     """Turns rows into the table that trees split on, by what some training rows showed.
 
-    The columns are those of `fill_rates`, then the numbers, then the linear model's margin.
+    The columns are those of `fill_rates`, then the numbers, then the linear model's margin or,
+    without one, the sum of the token fields' rates: trees are poor at adding up small effects.
 
     Attributes
     ----------
@@ -84,7 +85,7 @@ class TreeInputs:
 
     @property
     def width(self) -> int:
-        return self._first_number + self.n_numbers + (self.linear is not None)
+        return self._first_number + self.n_numbers + 1
 
     @property
     def _first_number(self) -> int:
@@ -101,6 +102,8 @@ class TreeInputs:
         table[:, first : first + self.n_numbers] = np.fmax(rows["numbers"][index], MISSING)
         if self.linear is not None:
             table[:, -1:] = self.linear.margins(rows, index)
+        else:
+            table[:, -1] = table[:, : min(first, 2 * self.n_tokens) : 2].sum(axis=1, dtype=float)
         return table
 
     def saved(self) -> dict[str, Any]:
@@ -133,7 +136,7 @@ class TreeScorer:
 
     def margins(self, rows: Rows, index: np.ndarray) -> np.ndarray:
         margins = np.empty((len(index), 1))
-        step = max(1, CHUNK_VALUES // max(self.inputs.width, 1))
+        step = max(1, CHUNK_VALUES // self.inputs.width)
         for first in range(0, len(index), step):
             table = self.inputs.table(rows, index[first : first + step])
             margins[first : first + step, 0] = self.of_table(table)

@@ -85,23 +85,23 @@ def prepare_lesson(problem: Problem, plan: Plan) -> Lesson:
     counts = _count(problem, plan, unit)
     problem.check_labels(counts.label_weights)
     inputs, epochs = _learn_inputs(problem, plan, counts)
-    totals = counts.rows, counts.label_weights, counts.click_rate
-    del counts
-    wanted = plan.sample_rows or min(SAMPLE_ROWS, SAMPLE_BYTES // (4 * max(inputs.width, 1)))
+    n_rows, labels, click_rate = counts.rows, counts.label_weights, counts.click_rate
+    del counts  # Large, as is each fold's.
+    wanted = plan.sample_rows or min(SAMPLE_ROWS, SAMPLE_BYTES // (4 * inputs.width))
 
     train = problem.settings.train.model_copy(update={"epochs": epochs})
     settings = problem.settings.model_copy(update={"train": train})
     folds: list[Table] = []
     for number in range(N_FOLDS):
         room = wanted - sum(len(fold.labels) for fold in folds)
-        if totals[0] > wanted and room < (1 - FULL_ENOUGH) * wanted:
+        if n_rows > wanted and room < (1 - FULL_ENOUGH) * wanted:
             break
         checkpoint = problem.checkpoint.named(f"{problem.checkpoint.name}-fold{number}")
         others = Problem(settings, Fold.of(problem.train, number, False), None, checkpoint)
         counts = _count(others, plan, unit)
-        n_rows, unaware = totals[0] - counts.rows, _learn_inputs(others, plan, counts, inputs)[0]
+        unaware, _ = _learn_inputs(others, plan, counts, inputs)
+        share = min(1.0, room / max(n_rows - counts.rows, 1))
         del counts
-        share = min(1.0, room / max(n_rows, 1))
         fold = Fold.of(problem.train, number, True)
         args = unaware, unit, share, problem.settings.seed
         folds.append(fold.scan("sample", _Sample.of, *args).first(room))
@@ -110,9 +110,9 @@ def prepare_lesson(problem: Problem, plan: Plan) -> Lesson:
     if problem.validation is not None and plan.linear:
         most = round(VALIDATION_SHARE * max(wanted, SAMPLE_ROWS // 10))
         read = round(most / max(problem.validation.selection.share, VALIDATION_SHARE))
-        args = inputs, unit, most, problem.train.selection.nonclicks
-        validation = problem.validation.on_sample("sample", _held_out, *args, rows=read)
-    return Lesson(Table.join(folds), validation, inputs, *totals, epochs)
+        how = inputs, unit, most, problem.train.selection.nonclicks
+        validation = problem.validation.on_sample("sample", _held_out, *how, rows=read)
+    return Lesson(Table.join(folds), validation, inputs, n_rows, labels, click_rate, epochs)
 
 
 def _weighted(problem: Problem) -> bool:

@@ -66,7 +66,7 @@ def _fit_one(problem: Problem, candidate: Candidate, model: Any, lesson: Lesson)
     if lesson.inputs.linear:
         # A refit has no validation rows to stop by, so it repeats these two choices.
         training["epochs"] = lesson.epochs or 1
-        chosen = {"n_estimators": max(len(nodes.roots), 1)}
+        chosen = {"n_estimators": len(nodes.roots)}
         candidate = replace(candidate, params={**candidate.params, **chosen})
     scorer = TreeScorer(lesson.inputs, nodes, lesson.click_rate)
     prior = problem.prior(lesson.label_weights)
