@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import dask
 import dask.array as da
@@ -31,7 +31,7 @@ from ctr_dask.training.problem import Problem
 from ctr_dask.training.recipe import RATE_DECAY, Recipe, make_recipe, scaling_of
 from ctr_dask.training.subset import SAMPLE_ROWS
 
-Frame = pd.DataFrame | dd.DataFrame
+Frame: TypeAlias = pd.DataFrame | dd.DataFrame
 
 SAMPLED_PARTITIONS = 8
 
@@ -68,7 +68,6 @@ def hash_split(
             dd.from_delayed(
                 [pick(rows, first, part) for rows, first in zip(partitions, firsts, strict=True)],
                 frame._meta,
-                verify_meta=False,
             )
             for part in range(len(PART_NAMES))
         )

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from ctr_dask.logs.cells import NUMBER
 ROW_GROUP_BYTES = 16 << 20
 
 # One task's share of a file: in memory, or spooled to the folder of drafts.
-Segment = pa.Buffer | Path
+Segment: TypeAlias = pa.Buffer | Path
 
 
 @dataclass(frozen=True)

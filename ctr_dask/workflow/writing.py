@@ -122,7 +122,7 @@ def write_in_order(
                     segments += more
             rows += share.rows
             skipped += share.skipped
-            progress.advance(share.rows.sum())
+            progress.advance(int(share.rows.sum()))
     if not rows.any():
         raise InputError(f"{log.name} has no rows that can be used.")
     if isinstance(files, ParquetFiles):

@@ -31,7 +31,8 @@ def model(shop):
 def read(path):
     if path.suffix == ".parquet":
         return pd.read_parquet(path)
-    return pd.read_csv(path, converters={"id": str}, engine="python")
+    frame = pd.read_csv(path, dtype=str)  # Some versions of pandas round as they parse.
+    return frame.astype({name: float for name in frame if name.startswith(("prob", "pred"))})
 
 
 def save(frame, path):

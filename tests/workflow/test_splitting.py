@@ -185,3 +185,12 @@ def test_a_worker_lost_midway_costs_only_time(small, lines, tmp_path, monkeypatc
         workers = list(cluster.workers.values())
         files = create_split(small, tmp_path / "parts", **SMALL)
     assert len(workers) == 1 and contents(files) == expected(lines)
+
+
+def test_old_drafts_of_a_killed_process_are_removed(small, tmp_path):
+    old, recent = (tmp_path / "parts" / f".ctr-dask-drafts-{name}" for name in "ab")
+    for folder in (old, recent):
+        folder.mkdir(parents=True)
+    os.utime(old, (0, 0))
+    create_split(small, tmp_path / "parts", **SMALL)
+    assert (old.exists(), recent.exists()) == (False, True)
