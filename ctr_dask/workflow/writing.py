@@ -126,9 +126,9 @@ def write_in_order(
     if not rows.any():
         raise InputError(f"{log.name} has no rows that can be used.")
     if isinstance(files, ParquetFiles):
-        with session.stage("write", rows.sum()) as progress:
+        with session.stage("write", int(rows.sum())) as progress:
             writers = [tasks.submit("write", files.assemble, *each) for each in enumerate(spooled)]
-            for writer, count in zip(writers, rows, strict=True):
+            for writer, count in zip(writers, rows.tolist(), strict=True):
                 tasks.finish(writer)
                 progress.advance(count)
     if skipped:
