@@ -54,11 +54,16 @@ class ShardedTrainer(Trainer):
     ) -> None:
         feed, learners = self.feed(trials[0].candidate), [trial.learner for trial in trials]
         seconds = self.problem.settings.train.checkpoint_seconds
+        timings = self.problem.session.timings
+        before = timings.get("train", 0.0)
         for snapshot in shards.advance(learners, feed, stop, seconds):
             for trial, learner in zip(trials, snapshot, strict=True):
                 trial.learner = learner
             if snapshot[0].step < stop:
                 on_snapshot()
+        # Short epochs never reach a snapshot, but their time adds up.
+        if not seconds or timings["train"] // seconds > before // seconds:
+            on_snapshot()
 
     def finish(self, trial: ShardedTrial) -> None:
         """Replace the trial's best linear model by a better one."""

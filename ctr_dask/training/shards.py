@@ -144,4 +144,5 @@ def _stretch(
 
 
 def _news(replica: Replica) -> tuple[int, dict[str, float]]:
-    return replica.learners[0].rows_seen, replica.learners[0].running_loss()
+    learner = replica.learners[0]
+    return learner.rows_seen, learner.running_loss() if learner.step <= replica.n_rounds else {}
