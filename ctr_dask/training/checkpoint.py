@@ -18,8 +18,8 @@ class Checkpoint:
     Attributes
     ----------
     job
-        The `settings` and the `data` that the progress is valid for, and the `start`: which
-        earlier model is continued.
+        The `settings` and the `data` that the progress is valid for; which earlier model is
+        its `start`; and whether it is `tested` on rows held out.
     """
 
     folder: Path | None = None
@@ -88,6 +88,8 @@ def _changed_data(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
                 f"the {role} data ({shown(new)}) is not what it was ({shown(old)}), "
                 "by its files' names, sizes or times"
             )
+    if then.get("tested") != now.get("tested"):
+        changes.append("only one of `run` and `train` holds out test rows, and it was the other")
     if then.get("start") != now.get("start"):
         changes.append("the model given with --from is not the one that training began with")
     return changes

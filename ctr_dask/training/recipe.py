@@ -24,6 +24,8 @@ PRIOR_COUNT = 10.0
 USUAL_VARIANCE, USUAL_WIDTH = 0.19, 52  # Of Criteo's label, and its values a row.
 RATE_DECAY = 0.4
 
+WEIGHTS = {"coef_", "_standard_coef", "_average_coef"}  # The last two exist under averaging.
+
 FACTOR_MIN_COUNT = 20
 
 
@@ -131,7 +133,8 @@ def make_learner(
     if problem.start is not None:
         vars(learner.estimator).update(problem.start["learned"])
         if recipe.factors is not None:
-            learner.estimator.coef_ = learner.estimator.coef_ / recipe.factors
+            for name in WEIGHTS & problem.start["learned"].keys():
+                setattr(learner.estimator, name, problem.start["learned"][name] / recipe.factors)
     return learner
 
 
@@ -139,7 +142,7 @@ def state_of(learner: Learner, prepared: Prepared, recipe: Recipe) -> dict[str, 
     """What `make_learner` and `prepare` need to continue from `learner` on other rows."""
     learned = learner.saved()["learned"]
     if recipe.factors is not None:  # The factors will have changed by then.
-        learned["coef_"] = learned["coef_"] * recipe.factors
+        learned |= {name: learned[name] * recipe.factors for name in WEIGHTS & learned.keys()}
     return {"learned": learned, **prepared.saved()}
 
 

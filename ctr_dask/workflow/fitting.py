@@ -144,9 +144,10 @@ def complete(request: Request, trainer: Callable[[Problem], Fitted]) -> Predicto
 
 
 def _with_own_checkpoint(job: Job) -> Job:
-    """The job, whose checkpoint also knows the model that is continued."""
+    """The job, whose checkpoint also knows the command, and the model that is continued."""
     checkpoint, start = job.problem.checkpoint, job.request.start
-    checkpoint = replace(checkpoint, job=checkpoint.job | {"start": start and start["identity"]})
+    more = {"start": start and start["identity"], "tested": job.request.tested}
+    checkpoint = replace(checkpoint, job=checkpoint.job | more)
     if job.request.family not in FAMILIES.values():
         # The user's own estimator may hold anything, and only pickle could save it all.
         checkpoint = replace(checkpoint, folder=None)
