@@ -1,0 +1,134 @@
+"""A model as one JSON document, which docs/export-format.md describes."""
+
+import base64
+import zlib
+from typing import Any
+
+import numpy as np
+
+from ctr_dask.errors import InputError
+from ctr_dask.features.encoding import Encoding
+from ctr_dask.features.matrix import Featurizer
+from ctr_dask.features.matrix_kernels import (
+    BUCKETS,
+    DENSITY,
+    LARGEST_SCORE,
+    MEAN,
+    ORIGIN,
+    PRECISION,
+)
+from ctr_dask.logs.schema import Column
+from ctr_dask.predictor import Predictor
+from ctr_dask.scoring.amounts import AmountScorer
+from ctr_dask.scoring.export_vectors import make_vectors
+from ctr_dask.scoring.scorers import MatrixScorer
+
+FORMAT, VERSION = "ctr-dask-export", 1
+
+
+def exported(model: Predictor) -> dict[str, Any]:
+    """All that is needed to score rows as `model` does, in JSON's types."""
+    scorer, schema = model.scorer, model.schema
+    if isinstance(scorer, AmountScorer):
+        hashed, direct = scorer.hashed, _direct(scorer, model.encoding)
+    elif isinstance(scorer, MatrixScorer):
+        hashed, direct = scorer, None
+    else:
+        raise InputError(
+            f"A {model.name} model cannot be exported: the format holds linear and factorization "
+            "models. Score it in Python with load_predictor, or train one with --model sgd, "
+            "adagrad, ftrl, fm, ffm, multinomial, linear or lasso."
+        )
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "model": model.name,
+        "task": schema.task,
+        "classes": None if schema.task == "regression" else list(schema.classes),
+        "columns": [_column(schema[name]) for name in schema.named("category", "time", "number")],
+        "calibration": {"slope": float(model.link.slope), "shift": float(model.link.shift)},
+        "threshold": model.threshold,
+        "direct": direct,
+        "hashed": hashed and _hashed(hashed),
+        "tests": make_vectors(model, hashed),
+    }
+
+
+def _column(column: Column) -> dict[str, Any]:
+    if column.role == "time":
+        return {"name": column.name, "kind": "time", "format": column.time_format or "iso"}
+    if column.many:
+        return {"name": column.name, "kind": "list", "separator": column.value_separator}
+    return {"name": column.name, "kind": "flag" if column.flag else column.role}
+
+
+def _hashed(scorer: MatrixScorer) -> dict[str, Any]:
+    used = np.flatnonzero(scorer.weights.any(axis=1))
+    return {
+        **_features(scorer.featurizer),
+        "intercept": scorer.intercept.tolist(),
+        "weights": {"indices": _indices(used), "values": _packed(scorer.weights[used], "<f4")},
+        "factors": scorer.pairwise and _factors(**scorer.pairwise),
+    }
+
+
+def _features(featurizer: Featurizer) -> dict[str, Any]:
+    rows = {"mean": MEAN, "precision": PRECISION, "origin": ORIGIN, "density": DENSITY}
+    rare = featurizer.rare
+    return {
+        "recipe": "course" if featurizer.course else "default",
+        "bits": featurizer.bits,
+        "buckets": BUCKETS,
+        "clip": LARGEST_SCORE,
+        **{name: featurizer.scaling[row].tolist() for name, row in rows.items()},
+        "crosses": featurizer.pairs.tolist(),
+        "frequent": None if rare is None else _indices(np.flatnonzero(~rare)),
+    }
+
+
+def _factors(owners: np.ndarray, vectors: np.ndarray, layout: np.ndarray) -> dict[str, Any]:
+    n_fields, stride = map(int, layout)
+    owning = np.flatnonzero(owners >= 0)
+    kept = vectors[np.append(np.arange(n_fields), owners[owning]), : n_fields * stride or None]
+    return {
+        "field_aware": bool(stride),
+        "fields": n_fields,
+        "size": stride or vectors.shape[1],
+        "indices": _indices(owning),
+        "values": _packed(kept, "<f4"),
+    }
+
+
+def _direct(scorer: AmountScorer, encoding: Encoding) -> dict[str, Any]:
+    """A regression's coefficients, as what each field adds to the amount."""
+    design, n_numbers = scorer.design, len(encoding.numbers)
+    slopes, for_gaps, dummies = np.split(scorer.w[:-1], [n_numbers, n_numbers + len(design.gaps)])
+    missing = slopes * design.means
+    missing[design.gaps] += for_gaps
+    # A field's first value has no dummy.
+    effects = np.insert(dummies, design.bounds[:-1] - np.arange(len(design.fields)), 0.0)
+    spans = map(slice, design.bounds[:-1], design.bounds[1:])
+    return {
+        "intercept": float(scorer.w[-1]),
+        "slopes": slopes.tolist(),
+        "missing": missing.tolist(),
+        "tokens": [
+            {
+                "field": field,
+                "hashes": design.hashes[span].tolist(),
+                "effects": effects[span].tolist(),
+                "other": float(effects[span] @ design.shares[span]),
+            }
+            for field, span in zip(design.fields.tolist(), spans, strict=True)
+        ],
+        "hidden": np.flatnonzero(scorer.hidden).tolist(),
+    }
+
+
+def _indices(rising: np.ndarray) -> str:
+    # The gaps are small numbers, which compress well.
+    return _packed(np.diff(rising, prepend=0), "<u4")
+
+
+def _packed(array: np.ndarray, dtype: str) -> str:
+    return base64.b64encode(zlib.compress(array.astype(dtype).tobytes(), 1)).decode("ascii")

@@ -1,0 +1,157 @@
+// Scores rows with an exported model, as docs/export-format.md says.
+//
+//   node score.mjs MODEL.json < ROWS.json
+//
+// prints the prediction and the features of each row.
+import { readFileSync } from "node:fs";
+import { inflateSync } from "node:zlib";
+
+const f32 = Math.fround;
+const limit = (x, most) => Math.min(Math.max(x, -most), most);
+const unpack = (text) => Uint8Array.from(inflateSync(Buffer.from(text, "base64"))).buffer;
+const floats = (text) => new Float32Array(unpack(text));
+
+// Maps each of the packed indices to its place among them.
+function places(text) {
+  let index = 0;
+  return new Map(Array.from(new Uint32Array(unpack(text)), (gap, at) => [(index += gap), at]));
+}
+
+function murmur(text) {
+  const bytes = Buffer.from(text, "utf8"), whole = bytes.length & ~3;
+  const turn = (x, by) => (x << by) | (x >>> (32 - by));
+  const mix = (word) => Math.imul(turn(Math.imul(word, 0xcc9e2d51), 15), 0x1b873593);
+  let h = 0;
+  for (let at = 0; at < whole; at += 4)
+    h = (Math.imul(turn(h ^ mix(bytes.readInt32LE(at)), 13), 5) + 0xe6546b64) | 0;
+  if (whole < bytes.length) h ^= mix(bytes.readUIntLE(whole, bytes.length - whole));
+  h ^= bytes.length;
+  h = Math.imul(h ^ (h >>> 16), 0x85ebca6b);
+  h = Math.imul(h ^ (h >>> 13), 0xc2b2ae35);
+  return (h ^ (h >>> 16)) >>> 0;
+}
+
+function cross(a, b) {
+  let h = (Math.imul(a, 0x9e3779b1) + b) >>> 0;
+  h = Math.imul(h ^ (h >>> 16), 0x85ebca6b);
+  return (h ^ (h >>> 13)) >>> 0;
+}
+
+const text = (cell) => (cell === null || Number.isNaN(cell) ? "" : String(cell));
+const absent = (cell) => /^(|na|#?n\/a|<na>|nan|nat|null|none|\\n)$/i.test(text(cell));
+
+// Patterns are read for the numeric directives only.
+function date(cell, format) {
+  const perSecond = { epoch_s: 1, epoch_ms: 1e3, epoch_us: 1e6, epoch_ns: 1e9 }[format];
+  if (perSecond) return new Date(Math.floor(Number(cell) / perSecond) * 1000);
+  if (format === "iso")
+    return new Date(cell.replace(" ", "T") + (/:.*[+-]|Z|^.{10}$/.test(cell) ? "" : "Z"));
+  const pattern = format.replace(/%(.)/g, (_, c) => `(?<${c}>\\d{1,${c === "Y" ? 4 : 2}})`);
+  const { Y, y, m, d, H = 0 } = text(cell).match(pattern).groups;
+  return new Date(Date.UTC(Y ?? Number(y) + (y < 69 ? 2000 : 1900), m - 1, d, H));
+}
+
+function read(columns, row) {
+  const categories = [], times = [], numbers = [], listed = [];
+  for (const { name, kind, format, separator } of columns) {
+    const cell = row[name];
+    if (kind === "number") numbers.push(absent(cell) ? NaN : Number(cell));
+    if (kind === "category") categories.push([name, text(cell)]);
+    if (kind === "flag") categories.push([name, text(cell).replace(/[A-Z]/g, (c) => c.toLowerCase())]);
+    if (kind === "time") {
+      const at = absent(cell) ? null : date(cell, format);
+      times.push([`${name}.hour`, text(at && at.getUTCHours())]);
+      times.push([`${name}.weekday`, text(at && (at.getUTCDay() + 6) % 7)]);
+    }
+    if (kind === "list") {
+      const items = Array.isArray(cell) ? cell : separator ? text(cell).split(separator) : [cell];
+      listed.push(...items.map(text).filter(Boolean).map((token) => murmur(`${name}=${token}`)));
+    }
+  }
+  const fields = [...categories, ...times];
+  const hashes = fields.map(([name, token]) => murmur(`${name}=${token}`));
+  return { hashes, empty: fields.map(([, token]) => token === ""), numbers, listed };
+}
+
+function features(h, frequent, cells, hidden) {
+  const T = cells.hashes.length, N = cells.numbers.length, S = 2 ** h.bits, B = h.buckets;
+  const hashes = cells.hashes.map((hash, field) => (hidden.includes(field) ? 0 : hash));
+  const squashed = cells.numbers.map((x, j) =>
+    hidden.includes(T + j) ? NaN : f32(Math.sign(x) * Math.log1p(Math.abs(x))));
+  const score = (j, v) => f32(f32(v - h.mean[j]) * h.precision[j]);
+  if (h.recipe === "course")
+    return [
+      ...squashed.map((v, j) => [j, score(j, v > 0 ? v : 0)]),
+      ...hashes.map((hash, field) =>
+        [N + (Math.abs(hash | 0) % S), cells.empty[field] ? 0 : (hash | 0) >= 0 ? 1 : -1]),
+    ].filter(([, value]) => value !== 0);
+
+  const buckets = squashed.map((v, j) => {
+    const place = limit(f32(f32(v - h.origin[j]) * h.density[j]), B / 2 - 1);
+    return N + S + B * j + (Number.isNaN(v) ? 0 : Math.floor(place) + B / 2);
+  });
+  const codes = [...hashes, ...buckets];
+  const entries = [
+    ...hashes.map((hash) => [N + (hash % S), 1]),
+    ...buckets.map((index) => [index, 1]),
+    ...h.crosses.map(([a, b]) => [N + (cross(codes[a], codes[b]) % S), 1]),
+    ...cells.listed.map((hash) => [N + (hash % S), f32(1 / Math.sqrt(cells.listed.length))]),
+    ...squashed.map((v, j) => [j, Number.isNaN(v) ? 0 : limit(score(j, v), h.clip)]),
+  ];
+  const shared = (p) => N + S + B * N + Math.min(p, T + N + h.crosses.length);
+  return entries.map(([index, value], p) =>
+    [!frequent || frequent.has(index) ? index : shared(p), value]);
+}
+
+function pairwise({ fields: F, size, field_aware: aware, indices, values }) {
+  const owners = places(indices), table = floats(values), width = aware ? F * size : size;
+  return (entries) => {
+    const starts = entries.slice(0, F).map(([index], p) =>
+      width * (owners.has(index) ? F + owners.get(index) : p));
+    let sum = 0;
+    for (let q = 0; q < starts.length; q++)
+      for (let p = 0; p < q; p++) {
+        const a = starts[p] + (aware ? q * size : 0), b = starts[q] + (aware ? p * size : 0);
+        for (let k = 0; k < size; k++)
+          sum += entries[p][1] * entries[q][1] * table[a + k] * table[b + k];
+      }
+    return sum;
+  };
+}
+
+function directTerms(direct, { hashes, numbers }) {
+  let sum = direct.intercept;
+  numbers.forEach((x, j) => (sum += Number.isNaN(x) ? direct.missing[j] : direct.slopes[j] * x));
+  for (const item of direct.tokens)
+    sum += item.effects[item.hashes.indexOf(hashes[item.field])] ?? item.other;
+  return sum;
+}
+
+function scorer(model) {
+  if (model.format !== "ctr-dask-export" || model.version !== 1) throw new Error("unknown format");
+  const { hashed, direct, calibration } = model;
+  const frequent = hashed?.frequent && places(hashed.frequent);
+  const weighted = hashed && places(hashed.weights.indices);
+  const weights = hashed && floats(hashed.weights.values);
+  const pairs = hashed?.factors && pairwise(hashed.factors);
+  return (row) => {
+    const cells = read(model.columns, row);
+    const entries = hashed ? features(hashed, frequent, cells, direct?.hidden ?? []) : [];
+    const z = (hashed?.intercept ?? [0]).map((margin, m, all) => {
+      for (const [index, value] of entries)
+        if (weighted.has(index)) margin += value * weights[weighted.get(index) * all.length + m];
+      margin += (pairs ? pairs(entries) : 0) + (direct ? directTerms(direct, cells) : 0);
+      return calibration.slope * margin + calibration.shift;
+    });
+    const odds = z.map((each) => Math.exp(each - Math.max(...z)));
+    const prediction = {
+      binary: 1 / (1 + Math.exp(-z[0])),
+      multiclass: odds.map((each) => each / odds.reduce((a, b) => a + b)),
+      regression: z[0],
+    }[model.task];
+    return { prediction, indices: entries.map((e) => e[0]), values: entries.map((e) => e[1]) };
+  };
+}
+
+const score = scorer(JSON.parse(readFileSync(process.argv[2], "utf8")));
+console.log(JSON.stringify(JSON.parse(readFileSync(0, "utf8")).map(score)));
