@@ -1,0 +1,80 @@
+"""Describing a log, in one pass and without a store."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ctr_dask.atomic import replacing
+from ctr_dask.config import Config, load_settings
+from ctr_dask.errors import InputError
+from ctr_dask.features.hashing import hash_tokens
+from ctr_dask.logs.log import Log, open_log
+from ctr_dask.logs.profile import Profiler, collisions
+from ctr_dask.models.registry import Candidate
+from ctr_dask.report.profile import render_profile
+from ctr_dask.workflow.logs import summarise_log
+
+HEAD_ROWS = 10_000
+USUAL_BITS = (18, 20, 22, 24, 26)
+
+
+def profile(
+    data: Any, out: str | os.PathLike[str] | None = None, config: Config = None, **options: Any
+) -> dict[str, Any]:
+    """Describe a log, with or without labels: its rows, click rate and columns.
+
+    Parameters
+    ----------
+    out
+        A file for the profile as an HTML page.
+    data, config, **options
+        As for `run`. ``model="linear"`` or ``"multinomial"`` reads the label as those models do.
+
+    Returns
+    -------
+    dict
+        `rows`, `classes`, `click_rate`, the `columns` by name, those `unused`, and the hash
+        `collisions` to expect. Each `approximate` lists the figures beside it that are estimates.
+        Rows count alike, whatever their weight.
+    """
+    settings = load_settings(config, options)
+    task = Candidate(settings.model.name).family.task
+    log = open_log(data, settings.input, settings.columns, task=task, need_label=None)
+    if out is not None:
+        _check_page(Path(out), log)
+    schema = replace(log.schema, columns=log.columns)
+    n_rows = sum(piece.estimated_rows for piece in log.pieces)
+    profiler = Profiler.plan(schema, log.head(HEAD_ROWS), n_rows, hash_tokens, settings.seed)
+    summary, skipped = summarise_log(log, settings, "profile", profiler.summarise)
+    found = profiler.describe(summary)
+    unused = {c.name: c.role for c in log.schema.columns if c.role in ("id", "ignored")}
+    hashed = _collisions(found["columns"], settings.features.bits)
+    result = {"data": log.name, **found, "unused": unused, "collisions": hashed, **skipped}
+    if out is not None:
+        with replacing(out) as draft:
+            draft.write_text(render_profile(result), encoding="utf-8")
+    return result
+
+
+def _check_page(out: Path, log: Log) -> None:
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Name a file for the page, such as profile.html.")
+    for path in {piece.file.path for piece in log.pieces if hasattr(piece, "file")}:
+        with suppress(OSError):
+            if out.resolve().samefile(path):
+                raise InputError(f"{out} is part of the log. Name another file for the page.")
+
+
+def _collisions(columns: dict[str, Any], bits: int) -> dict[str, Any]:
+    categories = [column for column in columns.values() if column["role"] == "category"]
+    # An empty cell is a token too.
+    tokens = sum(column["distinct"] + bool(column["missing"]) for column in categories)
+    return {
+        "tokens": tokens,
+        **collisions(tokens, bits),
+        "by_bits": [collisions(tokens, each) for each in sorted({*USUAL_BITS, bits})],
+        "approximate": ["tokens"] * any(column["approximate"] for column in categories)
+        + ["colliding_tokens", "colliding_share"],
+    }
