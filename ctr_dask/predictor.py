@@ -65,10 +65,12 @@ class Predictor:
         """
         from ctr_dask.logs.frames import conform
 
+        if isinstance(data, Mapping):
+            raise InputError("`predict` takes several rows. For one dict, use `predict_one`.")
         return self.predict_encoded(self.encoding.encode(conform(data, self.schema)))
 
     def predict_one(self, row: Mapping[str, Any]) -> Any:
-        """Score one row, given as a dict, in a few microseconds. The result is as in `predict`."""
+        """Score one dict as ``predict([row])[0]`` does, in microseconds for most models."""
         return self._single(row)
 
     @cached_property

@@ -36,6 +36,7 @@ def make_vectors(model: Predictor, hashed: MatrixScorer | None) -> list[dict[str
     random, schema, encoding = np.random.default_rng(0), model.schema, model.encoding
     found = _trained_tokens(encoding.categories + encoding.bags, hashed) if hashed else {}
     cells = {}
+    odd: Sequence[Any]
     for name in schema.named("category", "time", "number"):
         column = schema[name]
         if column.role == "time":
@@ -67,7 +68,7 @@ def _scored(row: dict[str, Any], model: Predictor, hashed: MatrixScorer | None) 
 
 def _trained_tokens(names: Sequence[str], scorer: MatrixScorer) -> dict[str, list[str]]:
     """For each column, tokens on weights that are not zero, and on factors of their own."""
-    featurizer, trained = scorer.featurizer, scorer.weights.any(axis=1)
+    featurizer, trained = scorer.featurizer, np.count_nonzero(scorer.weights, axis=1) > 0
     if featurizer.rare is not None:
         trained &= ~featurizer.rare
     targets = [trained, scorer.pairwise["owners"] >= 0] if scorer.pairwise else [trained]
