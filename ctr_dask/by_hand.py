@@ -20,7 +20,6 @@ from ctr_dask.config import load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding, key_hashes
 from ctr_dask.features.rows import Rows
-from ctr_dask.logs.copying import narrowed
 from ctr_dask.logs.frames import FEATURES, Reading, to_arrow
 from ctr_dask.logs.log import Batch, Log, open_log
 from ctr_dask.logs.tables import typed_batch
@@ -55,7 +54,7 @@ def hash_split(
     if settings.split.keys:
         log = open_log(_checked(frame), need_label=False, extra=keys)
         names, _ = split_columns(settings.split, log.schema)
-        reading = narrowed(log.reading, names)
+        reading = log.reading.only(names)
     with dask.config.set({"dataframe.convert-string": False}):
         if isinstance(_checked(frame), pd.DataFrame):
             frame = dd.from_pandas(frame, chunksize=SAMPLE_ROWS, sort=False)
@@ -158,14 +157,14 @@ class ClickEncoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     def transform(self, X: Frame) -> Any:
         """A float32 CSR matrix; for Dask, a lazy array with one such block a partition."""
         check_is_fitted(self)
-        reading = narrowed(self.reading_, self.schema_.named(*FEATURES))
+        reading = self.reading_.only(self.schema_.named(*FEATURES))
         encode = partial(_matrix, reading, Encoding(self.schema_), self.recipe_)
         return _by_partition(encode, X, csr_matrix((0, self.n_columns_), dtype=np.float32))
 
     def labels(self, X: Frame) -> Any:
         """The labels as 0 and 1; for Dask, a lazy array in the blocks of `transform`."""
         check_is_fitted(self)
-        reading = narrowed(self.reading_, self.schema_.named("label"))
+        reading = self.reading_.only(self.schema_.named("label"))
         return _by_partition(partial(_labels, reading), X, np.empty(0, np.int8))
 
     def estimator(self) -> Any:
@@ -229,7 +228,7 @@ def _checked(frame: Any) -> Any:
 
 
 def _typed(reading: Reading, rows: pd.DataFrame) -> Any:
-    return typed_batch(to_arrow(rows), reading, "The DataFrame", 0, False).table
+    return typed_batch(to_arrow(rows), reading, "The DataFrame", 0, 0, False).table
 
 
 def _matrix(reading: Reading, encoding: Encoding, recipe: Recipe, rows: pd.DataFrame) -> Any:

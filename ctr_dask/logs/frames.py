@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -83,6 +83,13 @@ class Reading:
                     faults.setdefault(row, self._cause(column, value))
         return pa.table(typed), faults
 
+    def only(self, names: Iterable[str]) -> Reading:
+        """The same way of reading, for just the named columns."""
+        wanted, columns = set(names), self.schema.columns
+        places = [place for place, column in enumerate(columns) if column.name in wanted]
+        schema = replace(self.schema, columns=tuple(columns[place] for place in places))
+        return replace(self, schema=schema, sources=tuple(self.sources[p] for p in places))
+
     def empty(self) -> pa.Table:
         """A table with the delivered columns and no rows."""
         blank = pa.table({name: pa.array([], pa.string()) for name in self.sources})
@@ -130,7 +137,7 @@ class Reading:
                 f"a finite number (if it holds codes, --set columns.categories={column.name})"
             )
         else:
-            expected = "a finite number"
+            expected = "an amount (if it holds classes, use --model multinomial)"
         arrived = f"holds {value[:60]!r}" if value else "is empty"
         return f"column {column.name!r} {arrived}; expected {expected}"
 

@@ -130,7 +130,7 @@ class Log:
         meta = _to_pandas(self.reading.empty())
         with dask.config.set({"dataframe.convert-string": False}):
             if _detach(pieces[0])[0] is not None:
-                return dd.from_delayed(self._from_dask(pieces), meta, verify_meta=False)
+                return dd.from_delayed(self._from_dask(pieces), meta)
             reads = [_Read(piece, self.reading) for piece in pieces]
             return dd.from_map(_Read.run, reads, meta=meta, label="read", enforce_metadata=False)
 

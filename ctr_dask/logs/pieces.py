@@ -18,12 +18,17 @@ TEXT_KEPT = 2000  # characters of a bad row
 
 
 class BadRow(NamedTuple):
-    """A row that cannot be read. In Parquet and DataFrames, `line` is the row's number from 1."""
+    """A row that cannot be read. In Parquet and DataFrames, `line` is the row's number from 1.
+
+    `place` counts the rows above it in its piece, which blank and quoted lines keep `line` from
+    telling.
+    """
 
     file: str
     line: int
     cause: str
     text: str
+    place: int = 0
 
     def error(self, unit: str = "line") -> InputError:
         return InputError(
@@ -78,8 +83,8 @@ def write_bad_rows(path: str | os.PathLike[str], rows: Iterable[BadRow]) -> None
     """Write a CSV file with each row's file, line, cause and text."""
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
         writer = csv.writer(stream)
-        writer.writerow(BadRow._fields)
-        writer.writerows([_inert(str(cell)) for cell in row] for row in rows)
+        writer.writerow(BadRow._fields[:-1])
+        writer.writerows([_inert(str(cell)) for cell in row[:-1]] for row in rows)
 
 
 def _inert(cell: str) -> str:

@@ -135,6 +135,11 @@ def count_lines(block: bytes) -> int:
     return feeds + block.count(b"\r") - block.count(b"\r\n") if b"\r" in block else feeds
 
 
+def lines_of(block: bytes) -> pa.LargeBinaryArray:
+    """The lines of `block` with their ends, without a copy."""
+    return _binary(block, _line_offsets(block))
+
+
 def _line_offsets(block: bytes) -> NDArray[np.int64]:
     data = np.frombuffer(block, np.uint8)
     ends = data == 10

@@ -333,7 +333,8 @@ def choose_classes(
     if task == "multiclass":
         if len(seen) > MOST_CLASSES:
             raise InputError(
-                f"{where}: the label {label!r} has over {MOST_CLASSES} values. Use --label NAME."
+                f"{where}: the label {label!r} has over {MOST_CLASSES} values. For an amount "
+                "use --model linear, or name another column with --label NAME."
             )
         found = [value if value.lstrip("-").isdigit() else spelled[value] for value in seen]
         return settings.classes or tuple(sorted(found, key=natural_order))
@@ -356,7 +357,8 @@ def choose_classes(
     raise InputError(
         f"{where}: the label {label!r} holds {listing(values, 5) or 'nothing'}; expected two "
         "values such as 0/1, -1/1, true/false or yes/no. Name the one that is a click with "
-        "--set columns.positive=VALUE, or another column with --label NAME."
+        "--set columns.positive=VALUE, or another column with --label NAME. For more classes "
+        "use --model multinomial, and for amounts --model linear."
     )
 
 

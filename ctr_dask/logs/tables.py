@@ -16,14 +16,15 @@ from ctr_dask.logs.pieces import TEXT_KEPT, BadRow, Batch, Piece, without
 CELL_BYTES = 8  # A guess at a decoded cell: dictionary pages say little about it.
 
 
-def typed_batch(table: pa.Table, reading: Reading, where: str, before: int, raw: bool) -> Batch:
-    """Convert `table`, which has `before` rows above it in `where`."""
+def typed_batch(
+    table: pa.Table, reading: Reading, where: str, before: int, done: int, raw: bool
+) -> Batch:
+    """Convert `table`, which follows `done` rows of a piece that has `before` above it."""
     typed, faults = reading.convert(table, where)
+    texts = {row: str(table[row:][:1].to_pylist()[0])[:TEXT_KEPT] for row in sorted(faults)}
     skipped = [
-        BadRow(
-            where, before + row + 1, faults[row], str(table[row:][:1].to_pylist()[0])[:TEXT_KEPT]
-        )
-        for row in sorted(faults)
+        BadRow(where, before + done + row + 1, faults[row], text, done + row)
+        for row, text in texts.items()
     ]
     if skipped and not reading.skip:
         raise skipped[0].error("row")
@@ -54,8 +55,8 @@ class ParquetPiece(Piece):
                 last = len(rows) if self.limit is None else self.limit - done
                 if first < len(rows):
                     table = self.file.with_folders(pa.Table.from_batches([rows[first:last]]))
-                    before = self.before + done + first
-                    batch = typed_batch(table, reading, self.file.name, before, raw)
+                    place = self.file.name, self.before, done + first
+                    batch = typed_batch(table, reading, *place, raw)
                     if batch.raw is not None:
                         kept = dict.fromkeys([*names, *self.file.own_folders])
                         batch = batch._replace(raw=batch.raw.select(list(kept)))
@@ -156,7 +157,7 @@ class MemoryPiece(Piece):
         return to_arrow(self.rows.compute() if hasattr(type(self.rows), "dask") else self.rows)
 
     def batches(self, reading: Reading, raw: bool = False) -> Iterator[Batch]:
-        yield typed_batch(self.table()[: self.limit], reading, self.where, self.before, raw)
+        yield typed_batch(self.table()[: self.limit], reading, self.where, self.before, 0, raw)
 
     def count(self, most: int, reading: Reading) -> int:
         return len(self.table())

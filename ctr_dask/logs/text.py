@@ -17,7 +17,7 @@ from ctr_dask.logs.files import File
 from ctr_dask.logs.frames import Reading
 from ctr_dask.logs.layout import TOP_BYTES, Layout, open_text, read_top
 from ctr_dask.logs.pieces import TEXT_KEPT, BadRow, Batch, Piece, without
-from ctr_dask.logs.records import LINE_END, MAX_LINE, TOO_LONG, Records, count_lines
+from ctr_dask.logs.records import LINE_END, MAX_LINE, TOO_LONG, Records, count_lines, lines_of
 
 ARROW_BLOCK = 2**20  # Larger blocks fall out of the processor's cache.
 LOOK_AHEAD = 2**16
@@ -42,14 +42,15 @@ class TextPiece(Piece):
                 f"{self.file.name} has other columns than the first file, or another order, so "
                 "their rows cannot share a file. Split the files one at a time."
             )
-        left = self.limit
+        left, done = self.limit, 0
         for block, lines_above, wanted in self._blocks(parser.layout):
             if not wanted:
                 left = left and max(left - len(parser.records(block)), 0)
             else:
-                batch = None if raw or left is not None else parser.strict(block)
-                batch = batch or parser.careful(block, lines_above, left, raw)
+                batch = parser.strict(block, raw) if left is None else None
+                batch = batch or parser.careful(block, lines_above, left, done, raw)
                 del block
+                done += len(batch.table) + len(batch.skipped)
                 left = left and left - len(batch.table) - len(batch.skipped)
                 yield batch
             if left == 0:
@@ -214,7 +215,7 @@ class Parser:
             if name in layout.names
         } or {layout.names[0]: "ignored"}
 
-    def strict(self, block: bytes) -> Batch | None:
+    def strict(self, block: bytes, raw: bool) -> Batch | None:
         """The rows of a block that needs no mending; None for any other."""
         if self.dialect.spaces or self._cut_off(block):
             return None
@@ -231,7 +232,10 @@ class Parser:
             if len(table) != feeds + (block[-1] != 10) or self.dialect.split(last).unclosed.any():
                 return None
         typed, faults = self.reading.convert(self.file.with_folders(table), self.file.name)
-        return None if faults else Batch(typed, [])
+        if faults or not raw:
+            return None if faults else Batch(typed, [])
+        lines = lines_of(block)
+        return Batch(typed, [], self._raw(lines, block)) if len(lines) == len(typed) else None
 
     def records(self, block: bytes) -> Records:
         """The records of a block, less a spreadsheet's empty rows where a label is expected."""
@@ -243,9 +247,12 @@ class Parser:
         return records
 
     def careful(
-        self, block: bytes, lines_above: Callable[[], int], limit: int | None, raw: bool
+        self, block: bytes, lines_above: Callable[[], int], limit: int | None, done: int, raw: bool
     ) -> Batch:
-        """The first `limit` rows of any block, with the line and cause of each bad one."""
+        """The first `limit` rows of any block, with the line and cause of each bad one.
+
+        `done` rows of the piece come before the block.
+        """
         above = cache(lines_above)
         everything = self.records(block)
         records = everything[:limit]
@@ -272,7 +279,7 @@ class Parser:
         for row in sorted(faults):
             text = records.text[row].as_py()[:TEXT_KEPT].decode(errors="replace").rstrip("\r\n")
             line = above() + int(records.lines[row]) + 1
-            skipped.append(BadRow(self.file.name, line, faults[row], text))
+            skipped.append(BadRow(self.file.name, line, faults[row], text, done + int(row)))
             if not self.reading.skip:
                 raise skipped[0].error()
         kept = self._raw(without(records.text, faults), block) if raw else None

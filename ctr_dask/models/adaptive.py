@@ -89,8 +89,8 @@ class FTRLClassifier(OnlineClassifier):
     def _settings(self) -> Proximal:
         return Proximal(*map(float32, (self.rate, self.beta, self.l1, self.l2)))
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
+    def check_parameters(self) -> None:
+        super().check_parameters()
         check_number(self, "beta", positive=True)
         check_number(self, "l1")
         check_number(self, "l2")

@@ -59,8 +59,8 @@ class _FactorizationMachine(OnlineClassifier):
             "layout": np.array([self.n_fields_, self.stride_]),
         }
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
+    def check_parameters(self) -> None:
+        super().check_parameters()
         check_number(self, "factors", positive=True, integer=True)
         check_number(self, "factor_rate", positive=True)
         check_number(self, "factor_alpha")

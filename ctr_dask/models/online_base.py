@@ -109,7 +109,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator, ABC):
         sample_weight : array of shape (n_rows,), optional
             Scales each row's loss. Rows of weight 0 are skipped.
         """
-        self._check_parameters()
+        self.check_parameters()
         fresh = not self.__sklearn_is_fitted__()
         rows = self._rows(X, reset=fresh)
         n_rows = len(rows.indptr) - 1
@@ -194,7 +194,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator, ABC):
     def _margins(self, rows: Rows) -> ndarray:
         """Score the rows."""
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         check_number(self, "rate", positive=True)
         check_number(self, "alpha")
 

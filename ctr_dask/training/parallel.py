@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ctr_dask.errors import InputError
@@ -78,8 +78,7 @@ def fit(problem: Problem, candidates: list[Candidate]) -> Fitted:
     for candidate in candidates:
         _check(candidate, problem)
     settings, saved_at = problem.settings.train, time.monotonic()
-    n_shards = settings.shards or sum(problem.session.workers().values())
-    problem = _for_shards(problem, n_shards)
+    n_shards = settings.shards or 1
     saved = problem.checkpoint.load()
     trainer = ShardedTrainer(problem, n_shards)
     trials = [trainer.start(each, saved[n] if saved else None) for n, each in enumerate(candidates)]
@@ -118,12 +117,3 @@ def _check(candidate: Candidate, problem: Problem) -> None:
                 reason = f"needs model.{name} to be {needed!r}, not {given[name]!r}"
     if reason:
         raise InputError(f"--strategy parallel {reason}. Use --strategy sequential.")
-
-
-def _for_shards(problem: Problem, n_shards: int) -> Problem:
-    """The same problem, whose checkpoint holds for this shard count even if it was not set."""
-    settings = problem.settings
-    train = settings.train.model_copy(update={"shards": n_shards})
-    settings = settings.model_copy(update={"train": train})
-    job = problem.checkpoint.job | {"settings": settings.portable()}
-    return replace(problem, checkpoint=replace(problem.checkpoint, job=job))

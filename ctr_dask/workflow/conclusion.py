@@ -34,7 +34,14 @@ def conclude(job: Job, fitted: Fitted) -> tuple[Predictor, dict[str, Any] | None
     schema, missing = problem.encoding.schema, baseline.missing_shares(problem.encoding)
     record = dict(fitted.record)
     final, final_link = _refit(job, fitted, link) if settings.train.refit else (fitted, link)
-    how = {"calibration": [link.slope, link.shift], "refit": settings.train.refit}
+    how: dict[str, Any] = {"refit": settings.train.refit}
+    if schema.task == "binary":
+        how["calibration"] = [link.slope, link.shift]
+    if settings.train.refit:
+        job.notes.append(
+            "These scores are of a model that had not seen the held-out rows. The saved model "
+            "was then trained again on all rows."
+        )
     results = {
         "task": schema.task,
         "model": fitted.candidate.name,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ctr_dask.config import Settings
+from ctr_dask.config import Settings, load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.leaks import leaking_columns
@@ -90,6 +90,10 @@ def open_job(request: Request) -> Iterator[Job]:
     if settings.cluster.progress in ("auto", "bars"):
         print_roles(log.schema)
     with session_for(logs, settings) as session:
+        if settings.train.strategy == "parallel" and not settings.train.shards:
+            # Now, because the count decides the model, and workers may come and go.
+            settings = load_settings(settings, {"train.shards": sum(session.workers().values())})
+            request = replace(request, settings=settings)
         stored = [StoredLog(session, each, encoding, settings.cluster) for each in logs]
         job = _split(request, stored)
         _refuse_leaks(job.problem)

@@ -13,7 +13,6 @@ from ctr_dask.cluster.tasks import Tasks
 from ctr_dask.config import Config, load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.logs.cells import to_text
-from ctr_dask.logs.copying import for_copying, kept_rows
 from ctr_dask.logs.frames import find_name
 from ctr_dask.logs.log import BadRow, Batch
 from ctr_dask.logs.schema import Schema
@@ -66,7 +65,6 @@ def predict(
         raise InputError(f"Cannot write predictions to {path}. End its name in .csv or .parquet.")
     predictor, asked = as_predictor(model), settings.columns.ids
     log = open_for_model(data, settings, predictor.schema, need_label=False, ids=True, extra=asked)
-    log = for_copying(log)
     ids = [c.name for c in log.columns if c.role == "id" or find_name(c.name, asked)]
     names = _names(ids, predictor.schema)
     side_file = path.with_name(f"{path.name}.{SKIPPED_FILE}")
@@ -77,8 +75,8 @@ def predict(
         if path.suffix.lower() == ".csv":
             header = csv_records([pa.array([name]) for name in names])[0].as_py()
             files = TextFiles(drafts[:1], header.encode())
-        pieces = [(getattr(piece, "before", 0), piece.streamed) for piece in log.pieces]
-        scribe = Tasks(session.client).keep(_Scribe(predictor, ids, names, files, pieces))
+        streamed = [piece.streamed for piece in log.pieces]
+        scribe = Tasks(session.client).keep(_Scribe(predictor, ids, names, files, streamed))
         work = log.tasks(_predict_piece, scribe, name="predict")
         rows, skipped = write_in_order(session, "predict", log, work, files, drafts[1])
     return Predictions(path, rows[0], skipped, side_file if skipped else None)
@@ -96,13 +94,13 @@ def _names(ids: list[str], schema: Schema) -> list[str]:
 
 @dataclass(frozen=True)
 class _Scribe:
-    """`pieces` has, for each, the rows above it in its table and whether it is streamed."""
+    """`streamed` says of each piece whether its output may be too large to hold."""
 
     model: Predictor
     ids: list[str]
     names: list[str]
     files: Files
-    pieces: list[tuple[int, bool]]
+    streamed: list[bool]
 
     def table(self, batch: Batch, above: int) -> pa.Table:
         model, cells = self.model, batch.table
@@ -114,18 +112,20 @@ class _Scribe:
         table = pa.table([*(to_text(cells[name]) for name in self.ids), *results], self.names)
         if not batch.skipped:
             return table
-        kept = kept_rows(batch.skipped, len(table) + len(batch.skipped), above)
+        kept = np.ones(len(table) + len(batch.skipped), np.bool_)
+        kept[[row.place - above for row in batch.skipped]] = False
         return table.take(pa.array(np.cumsum(kept) - 1, mask=~kept))
 
 
 def _predict_piece(number: int, batches: Iterable[Batch], scribe: _Scribe) -> Share:
-    above, streamed = scribe.pieces[number]
     rows, skipped = np.zeros(1, np.int64), list[BadRow]()
 
     def written(batch: Batch) -> list[Any]:
-        table = scribe.table(batch, above + int(rows[0]))
+        table = scribe.table(batch, int(rows[0]))
         rows[0] += len(table)
         skipped.extend(batch.skipped)
         return [csv_records(table.columns) if isinstance(scribe.files, TextFiles) else table]
 
-    return Share(scribe.files.segments(map(written, batches), streamed), rows, skipped)
+    return Share(
+        scribe.files.segments(map(written, batches), scribe.streamed[number]), rows, skipped
+    )

@@ -19,7 +19,6 @@ from ctr_dask.cluster.tasks import Tasks
 from ctr_dask.config import Config, Settings, load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import key_hashes, moments
-from ctr_dask.logs.copying import for_copying, narrowed
 from ctr_dask.logs.files import CODECS
 from ctr_dask.logs.frames import Reading
 from ctr_dask.logs.log import BadRow, Batch, Log, open_log
@@ -101,8 +100,8 @@ def _open(data: Any, settings: Settings) -> tuple[Log, tuple[str, ...], str | No
         log = open_for_model(data, settings, log.schema, need_label=None, extra=keys)
     # Any text is a token, so categories need not be converted to be checked.
     needed = [c.name for c in log.columns if c.role != "category" or c.name in keys]
-    reading = narrowed(log.reading, needed or [log.columns[0].name])
-    return for_copying(replace(log, reading=reading)), keys, moment
+    reading = log.reading.only(needed or [log.columns[0].name])
+    return replace(log, reading=reading), keys, moment
 
 
 def _check_folder(folder: Path, suffix: str) -> None:

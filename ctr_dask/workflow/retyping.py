@@ -1,0 +1,58 @@
+"""Mending a wrong guess: a column of whole numbers that turns out, later on, to hold codes."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import pyarrow.compute as pc
+
+from ctr_dask.config import Settings, load_settings
+from ctr_dask.errors import InputError
+from ctr_dask.logs import cells
+from ctr_dask.logs.frames import IF_CODES, find_name
+from ctr_dask.logs.log import open_log
+from ctr_dask.logs.roles import COUNTS, FEW_VALUES, TOKENS
+from ctr_dask.logs.source import SAMPLE_ROWS
+from ctr_dask.models.registry import Candidate
+from ctr_dask.workflow.logs import Distinct, summarise_log
+
+Result = TypeVar("Result")
+
+# Codes vary. One or two words among many numbers are more likely damage, and stay bad rows.
+FEWEST_WORDS = 3
+
+
+def with_late_codes(data: Any, settings: Settings, job: Callable[[Settings], Result]) -> Result:
+    """Do `job`, and again with a column as a category if it was wrongly guessed to be numbers."""
+    while True:
+        try:
+            return job(settings)
+        except InputError as error:
+            found = re.search(rf"\({re.escape(IF_CODES)}(.*)\)\. ", str(error))
+            if not found or not _holds_codes(data, settings, found[1]):
+                raise
+            settings = _as_category(settings, found[1])
+
+
+def _as_category(settings: Settings, name: str) -> Settings:
+    return load_settings(settings, {"columns.categories": [*settings.columns.categories, name]})
+
+
+def _holds_codes(data: Any, settings: Settings, name: str) -> bool:
+    if find_name(name, settings.columns.numbers + settings.columns.categories):
+        return False
+    task, changed = Candidate(settings.model.name).family.task, _as_category(settings, name)
+    log = open_log(data, changed.input, changed.columns, task=task, need_label=None)
+    if {*COUNTS, *TOKENS} <= {column.name for column in log.schema.columns}:
+        return False
+    first = cells.to_numbers(log.head(SAMPLE_ROWS)[name], log.reading.decimal, None).drop_null()
+    if not pc.all(pc.equal(first, pc.floor(first))).as_py():
+        return False
+    words, _ = summarise_log(log, changed, "read", _words, name, log.reading.decimal)
+    return len(words.values) >= (1 if len(first.unique()) <= FEW_VALUES else FEWEST_WORDS)
+
+
+def _words(table: Any, name: str, decimal: str) -> Distinct:
+    text = table[name]
+    wordy = pc.and_not(cells.to_numbers(text, decimal, None).is_null(), cells.is_missing(text))
+    return Distinct.of(text.filter(wordy))
