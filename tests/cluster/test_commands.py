@@ -7,13 +7,15 @@ import subprocess
 import time
 from contextlib import ExitStack
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client
 
 from benchmarks.faults import Cluster, Watched, cluster, differences, eventually, faults, unlike
-from ctr_dask import run
+from ctr_dask import evaluate_predictor, run
+from ctr_dask.cluster.progress import Stage
 from ctr_dask.cluster.session import Session
 from ctr_dask.cluster.tasks import Tasks, WorkLostError
 from ctr_dask.errors import InputError
@@ -49,7 +51,7 @@ def both(cli, on, log, tmp_path, monkeypatch):
         for side, extra in (("here", ()), ("there", ("--scheduler", on.file))):
             target = ("--out", out.format(side)) if out else ()
             status, stdout, stderr = cli(*arguments, *target, *QUIET, *extra)
-            assert status == 0, stderr
+            assert status == 0 or (status, arguments[0]) == (1, "compare"), stderr
             printed.append(stdout)
         return printed
 
@@ -156,6 +158,26 @@ def test_a_worker_joins_midway_and_another_is_killed(on, log, alone, tmp_path, m
     assert differences(alone, tmp_path) == []
 
 
+def test_evaluate_outlives_a_worker(on, log, alone, monkeypatch):
+    options = {"blocksize": "100kB", "cluster": OPTIONS["cluster"]}
+    expected, advance, doomed = (
+        evaluate_predictor(alone, log, **options),
+        Stage.advance,
+        on.workers[0],
+    )
+
+    def killing(self, rows):
+        if self.rows > 5000:
+            on.kill(doomed)
+        advance(self, rows)
+
+    monkeypatch.setattr(Stage, "advance", killing)
+    on.start("worker")
+    found = evaluate_predictor(alone, log, scheduler=str(on.file), **options)
+    on.wait()
+    assert doomed not in on.workers and list(unlike(expected, found)) == []
+
+
 def test_a_latecomer_that_cannot_see_the_input_is_named(on, log, tmp_path, monkeypatch):
     # To each process this is another folder: its own working directory.
     own = "/proc/self/cwd"
@@ -185,6 +207,21 @@ def test_kills_at_random_moments(on, log, tmp_path):
     # A killed worker's folder is for the next worker on its machine to remove.
     homes = [on.folder / f"worker-{on.processes.index(worker)}" for worker in on.workers]
     eventually(lambda: not [path for home in homes for path in home.rglob("ctr-dask-scratch-*")])
+
+
+def test_losing_every_worker_or_the_scheduler_ends_with_a_message(log, tmp_path, monkeypatch):
+    with cluster(tmp_path, workers=1) as doomed:
+        with Client(scheduler_file=str(doomed.file)) as client, monkeypatch.context() as patch:
+            patch.setattr("ctr_dask.cluster.tasks.STALL_SECONDS", 0.1)
+            doomed.kill(*doomed.workers)
+            with pytest.raises(InputError, match="no worker left"):
+                Tasks(client).fetch(client.submit(abs, 1))
+        doomed.start("worker")
+        when_stage_begins(monkeypatch, "train", lambda: doomed.kill(doomed.processes[0]))
+        doomed.wait()
+        brief = dask.config.set({"distributed.comm.timeouts.connect": "3s"})
+        with brief, pytest.raises(InputError, match="scheduler was lost"):
+            run(log, scheduler=str(doomed.file), **OPTIONS)
 
 
 def test_across_network_namespaces(log, alone, tmp_path):

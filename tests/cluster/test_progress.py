@@ -58,3 +58,11 @@ def test_bars(clock, capsys):
 def test_none(clock, capsys):
     work("none", clock)
     assert capsys.readouterr() == ("", "")
+
+
+def test_brief_repeats_get_no_line(clock, capsys):
+    session = Session(None, ClusterSettings())
+    for name, seconds in [("train", 0.1), ("validate", 0.1), ("train", 0.2), ("train", 9)]:
+        with session.stage(name):
+            clock[0] += seconds
+    assert capsys.readouterr().err == "train: 0.1 s\nvalidate: 0.1 s\ntrain: 9.0 s\n"
