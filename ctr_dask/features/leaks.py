@@ -8,12 +8,16 @@ from ctr_dask.metrics.ranking import Ranking
 
 ROWS_PER_CLASS = 2000
 LEAKING_AUC = 0.99
+LEAKING_CORRELATION = 0.99999
 FEWEST_OF_A_CLASS = 8  # With fewer rows, an innocent column can sort them by luck.
 
 
 def leaking_columns(sample: Rows, encoding: Encoding) -> list[str]:
-    """The columns that alone tell every class from the others, all but perfectly."""
+    """The columns that alone tell every class from the others, or the amount, all but exactly."""
     labels = sample["label"]
+    if encoding.schema.task == "regression":
+        numbers = zip(encoding.numbers, sample["numbers"][:ROWS_PER_CLASS].T, strict=True)
+        return [name for name, values in numbers if _mirrors(values, labels[:ROWS_PER_CLASS])]
     index = np.concatenate(
         [np.flatnonzero(labels == c)[:ROWS_PER_CLASS] for c in np.unique(labels)]
     )
@@ -49,6 +53,12 @@ def _tells(values: np.ndarray, target: np.ndarray) -> bool:
         return False
     ranks = np.unique(values, return_inverse=True)[1] / len(values)
     return abs(_auc(target, ranks) - 0.5) >= LEAKING_AUC - 0.5
+
+
+def _mirrors(values: np.ndarray, amounts: np.ndarray) -> bool:
+    if len(values) < 4 * FEWEST_OF_A_CLASS or not (np.ptp(values) > 0 and np.ptp(amounts) > 0):
+        return False
+    return abs(np.corrcoef(values, amounts)[0, 1]) > LEAKING_CORRELATION
 
 
 def _auc(target: np.ndarray, scores: np.ndarray) -> float:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FEATURES: tuple[Role, ...] = ("number", "category", "time")
+IF_CODES = "if it holds codes, --set columns.categories="
 
 
 def find_name(name: str, names: Sequence[str]) -> str | None:
@@ -133,9 +134,7 @@ class Reading:
                 "(--set input.decimal=... and input.thousands=... say how numbers are written)"
             )
         elif column.role == "number":
-            expected = (
-                f"a finite number (if it holds codes, --set columns.categories={column.name})"
-            )
+            expected = f"a finite number ({IF_CODES}{column.name})"
         else:
             expected = "an amount (if it holds classes, use --model multinomial)"
         arrived = f"holds {value[:60]!r}" if value else "is empty"

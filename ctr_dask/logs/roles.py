@@ -20,6 +20,7 @@ CRITEO_ROLES: list[Role] = ["number" if name in COUNTS else "category" for name 
 LABEL_NAMES = ("label", "click", "clicked", "is_click", "is_clicked", "target", "y", "converted")
 WEIGHT_NAMES = ("sample_weight", "row_weight", "instance_weight")
 MOST_CLASSES = 1000
+FEW_VALUES = 20  # Among no more numbers than this, a word is one more code.
 
 POINTED = r"^[+-]?(0|[1-9]\d{0,2}(\.\d{3})*)$"
 GROUPED = r"^[+-]?(\d+|[1-9]\d{0,2}([.,'\p{Zs}]\d{3})+)([.,]\d+)?$"
@@ -251,7 +252,7 @@ def _guess(
     values = pc.replace_substring_regex(values, "(?i)^[+-]?inf(inity)?$", "0.5")
     numbers = to_numbers(values)
     # A rare word among many numbers is a bad row, which must not turn them into tokens.
-    numeric = numbers.null_count <= (max(1, len(values) // 100) if distinct > 20 else 0)
+    numeric = numbers.null_count <= (max(1, len(values) // 100) if distinct > FEW_VALUES else 0)
     whole = _share(values, r"^[+-]?\d+([.,]0)?$") > 0.99
     # Leading zeros, more digits than a float holds, or an IP address.
     coded = bool(re.fullmatch(CODE, word)) or _any(values, r"^(0\d+|\d{16,}|(\d+\.){3}\d+)$")

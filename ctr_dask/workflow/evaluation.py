@@ -1,18 +1,17 @@
 """Judging saved models on a log, in one pass and without a store."""
 
 import os
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 from ctr_dask.config import Config, Settings, load_settings
 from ctr_dask.errors import InputError
-from ctr_dask.features.encoding import Encoding, as_text
-from ctr_dask.features.store import MOST_LISTED
+from ctr_dask.features.encoding import Encoding
 from ctr_dask.logs.schema import Schema
 from ctr_dask.metrics.paired import PairedSummary
 from ctr_dask.predictor import Predictor, as_predictor
 from ctr_dask.scoring.judge import Judge
-from ctr_dask.workflow.logs import check_task, open_for_model, summarise_log
+from ctr_dask.workflow.logs import Distinct, check_task, open_for_model, summarise_log
 
 Model = Predictor | str | os.PathLike[str]
 
@@ -101,24 +100,12 @@ def _judge(model: Predictor, settings: Settings) -> Judge:
     return Judge(model.schema, settings.evaluate, model.prior, settings.train.logged_nonclicks)
 
 
-@dataclass(frozen=True)
-class _Values:
-    """Some of a column's distinct values, to put names to their hashes."""
-
-    values: frozenset[str]
-
-    def merge(self, other: Self) -> Self:
-        full = len(self.values) >= 10 * MOST_LISTED
-        return self if full else type(self)(self.values | other.values)
-
-
 def _summarise(table: Any, model: Predictor, encoding: Encoding, judge: Judge) -> dict[str, Any]:
     rows = encoding.encode(table)
-    values = as_text(table[encoding.group]).unique()[:MOST_LISTED] if encoding.group else None
     return {
         **judge.summaries(judge.facts(rows, slice(None)), model.predict_encoded(rows)),
         "gaps": model.baseline.measure(rows, encoding),
-        "values": _Values(frozenset(values.to_pylist() if values else ())),
+        "values": Distinct.of(table[encoding.group]) if encoding.group else Distinct(),
     }
 
 

@@ -1,7 +1,7 @@
 """Setting up a training job: from data and settings to encoded, split and checked rows."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from ctr_dask.training.problem import Problem
 from ctr_dask.training.stored import StoredLog
 from ctr_dask.training.subset import Subset
 from ctr_dask.workflow.logs import check_task, open_for_model, session_for
+from ctr_dask.workflow.retyping import with_late_codes
 
 
 @dataclass(frozen=True)
@@ -74,31 +75,43 @@ class Job:
 @contextmanager
 def open_job(request: Request) -> Iterator[Job]:
     """Encode the request's logs on a cluster, where they stay until the block ends."""
-    settings = request.settings
-    check_task(settings, request.family.task)
-    log = open_log(
-        request.data,
-        settings.input,
-        settings.columns,
-        task=request.family.task,
-        schema=request.schema,
+    check_task(request.settings, request.family.task)
+
+    def attempt(settings: Settings) -> tuple[Job, ExitStack]:
+        with ExitStack() as stack:
+            return _start(replace(request, settings=settings), stack), stack.pop_all()
+
+    if request.schema is None:
+        job, stack = with_late_codes(request.data, request.settings, request.family.task, attempt)
+    else:
+        job, stack = attempt(request.settings)
+    given, found = (each.settings.columns.categories for each in (request, job.request))
+    job.notes.extend(
+        f"{name} starts with whole numbers but later holds text, so it was read as a category."
+        for name in found[len(given) :]
     )
+    with stack:
+        yield job
+        job.logs[0].trim_cache(request.settings.cluster.cache_size)
+
+
+def _start(request: Request, stack: ExitStack) -> Job:
+    settings, task = request.settings, request.family.task
+    log = open_log(request.data, settings.input, settings.columns, task=task, schema=request.schema)
     encoding = _encoding(request, log.schema)
     logs = [_open(request.data, settings, encoding) if _extra(encoding) else log]
     if request.validation is not None:
         logs.append(_open(request.validation, settings, encoding))
     if settings.cluster.progress in ("auto", "bars"):
         print_roles(log.schema)
-    with session_for(logs, settings) as session:
-        if settings.train.strategy == "parallel" and not settings.train.shards:
-            # Now, because the count decides the model, and workers may come and go.
-            settings = load_settings(settings, {"train.shards": sum(session.workers().values())})
-            request = replace(request, settings=settings)
-        stored = [StoredLog(session, each, encoding, settings.cluster) for each in logs]
-        job = _split(request, stored)
-        _refuse_leaks(job.problem)
-        yield job
-        stored[0].trim_cache(settings.cluster.cache_size)
+    session = stack.enter_context(session_for(logs, settings))
+    if settings.train.strategy == "parallel" and not settings.train.shards:
+        # Now, because the count decides the model, and workers may come and go.
+        settings = load_settings(settings, {"train.shards": sum(session.workers().values())})
+    stored = [StoredLog(session, each, encoding, settings.cluster) for each in logs]
+    job = _split(replace(request, settings=settings), stored)
+    _refuse_leaks(job.problem)
+    return job
 
 
 def _encoding(request: Request, schema: Schema) -> Encoding:
@@ -158,7 +171,7 @@ def _split(request: Request, stored: list[StoredLog]) -> Job:
 
 
 def _refuse_leaks(problem: Problem) -> None:
-    if not problem.n_classes or problem.start is not None:
+    if problem.start is not None:
         return
     kept = {name.casefold() for name in problem.settings.columns.keep}
     found = problem.train.on_sample("statistics", leaking_columns, problem.encoding)

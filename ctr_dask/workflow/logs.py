@@ -13,6 +13,8 @@ from ctr_dask.cluster.session import Session, open_session
 from ctr_dask.cluster.tasks import Tasks, merge_all
 from ctr_dask.config import Settings
 from ctr_dask.errors import InputError
+from ctr_dask.features.encoding import as_text
+from ctr_dask.features.store import MOST_LISTED
 from ctr_dask.logs.log import BadRow, Batch, Log, open_log, write_bad_rows
 from ctr_dask.logs.schema import Schema, Task
 
@@ -85,6 +87,21 @@ def note_skipped(settings: Settings, rows: Sequence[BadRow], path: Path) -> dict
 def skipped_line(count: int, path: Path | None, fate: str) -> str:
     """A line to add to a command's output, if any rows were skipped."""
     return f"\nBad rows {fate}: {count:,}, listed in {path}." if count else ""
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """A mergeable, bounded set of a column's values, as text."""
+
+    values: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, column: Any) -> Self:
+        return cls(frozenset(as_text(column).unique()[:MOST_LISTED].to_pylist()))
+
+    def merge(self, other: Self) -> Self:
+        full = len(self.values) >= 10 * MOST_LISTED
+        return self if full else type(self)(self.values | other.values)
 
 
 @dataclass(frozen=True)

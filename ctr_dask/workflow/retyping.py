@@ -12,8 +12,8 @@ from ctr_dask.logs import cells
 from ctr_dask.logs.frames import IF_CODES, find_name
 from ctr_dask.logs.log import open_log
 from ctr_dask.logs.roles import COUNTS, FEW_VALUES, TOKENS
+from ctr_dask.logs.schema import Task
 from ctr_dask.logs.source import SAMPLE_ROWS
-from ctr_dask.models.registry import Candidate
 from ctr_dask.workflow.logs import Distinct, summarise_log
 
 Result = TypeVar("Result")
@@ -22,14 +22,16 @@ Result = TypeVar("Result")
 FEWEST_WORDS = 3
 
 
-def with_late_codes(data: Any, settings: Settings, job: Callable[[Settings], Result]) -> Result:
+def with_late_codes(
+    data: Any, settings: Settings, task: Task, job: Callable[[Settings], Result]
+) -> Result:
     """Do `job`, and again with a column as a category if it was wrongly guessed to be numbers."""
     while True:
         try:
             return job(settings)
         except InputError as error:
             found = re.search(rf"\({re.escape(IF_CODES)}(.*)\)\. ", str(error))
-            if not found or not _holds_codes(data, settings, found[1]):
+            if not found or not _holds_codes(data, settings, task, found[1]):
                 raise
             settings = _as_category(settings, found[1])
 
@@ -38,10 +40,10 @@ def _as_category(settings: Settings, name: str) -> Settings:
     return load_settings(settings, {"columns.categories": [*settings.columns.categories, name]})
 
 
-def _holds_codes(data: Any, settings: Settings, name: str) -> bool:
+def _holds_codes(data: Any, settings: Settings, task: Task, name: str) -> bool:
     if find_name(name, settings.columns.numbers + settings.columns.categories):
         return False
-    task, changed = Candidate(settings.model.name).family.task, _as_category(settings, name)
+    changed = _as_category(settings, name)
     log = open_log(data, changed.input, changed.columns, task=task, need_label=None)
     if {*COUNTS, *TOKENS} <= {column.name for column in log.schema.columns}:
         return False

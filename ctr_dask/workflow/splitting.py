@@ -23,6 +23,7 @@ from ctr_dask.logs.files import CODECS
 from ctr_dask.logs.frames import Reading
 from ctr_dask.logs.log import BadRow, Batch, Log, open_log
 from ctr_dask.logs.pieces import Piece
+from ctr_dask.logs.schema import Task
 from ctr_dask.logs.source import SAMPLE_ROWS
 from ctr_dask.logs.tables import ParquetPiece, footer
 from ctr_dask.logs.text import TextPiece
@@ -30,6 +31,7 @@ from ctr_dask.logs.writing import Files, ParquetFiles, TextFiles
 from ctr_dask.models.registry import Candidate
 from ctr_dask.split import PART_NAMES, Splitter, split_columns
 from ctr_dask.workflow.logs import SKIPPED_FILE, open_for_model, session_for, skipped_line
+from ctr_dask.workflow.retyping import with_late_codes
 from ctr_dask.workflow.writing import Share, check_outputs, drafts_of, local_path, write_in_order
 
 LOG_SUFFIX = re.compile(rf"\.(txt|tsv|csv|parquet)({'|'.join(map(re.escape, CODECS))})?")
@@ -69,7 +71,12 @@ def create_split(
         As for `run`. The log need not have a label.
     """
     settings, folder = load_settings(config, options), local_path(out)
-    log, keys, moment = _open(data, settings)
+    task = Candidate(settings.model.name).family.task
+    return with_late_codes(data, settings, task, partial(_write_split, data, folder, task))
+
+
+def _write_split(data: Any, folder: Path, task: Task, settings: Settings) -> SplitFiles:
+    log, keys, moment = _open(data, task, settings)
     paths = [folder / (name + log.suffix) for name in PART_NAMES]
     side_file = folder / SKIPPED_FILE
     check_outputs(log, [*paths, side_file])
@@ -85,9 +92,8 @@ def create_split(
     return SplitFiles(paths[0], paths[1], paths[2], counts, skipped, side_file if skipped else None)
 
 
-def _open(data: Any, settings: Settings) -> tuple[Log, tuple[str, ...], str | None]:
+def _open(data: Any, task: Task, settings: Settings) -> tuple[Log, tuple[str, ...], str | None]:
     """The log, and its key and time columns. It finds the same rows bad as `run` does."""
-    task = Candidate(settings.model.name).family.task
     opened = partial(open_log, data, settings.input, settings.columns, task=task)
     log = opened(need_label=None)
     if log.schema.label is None:

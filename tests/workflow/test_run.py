@@ -218,6 +218,26 @@ def test_a_column_that_gives_the_label_away_stops_the_run(kind):
     assert run(frame, columns={"keep": ["after"]}, **QUIET).metrics["test"]["roc_auc"] > 0.99
 
 
+def test_a_column_of_numbers_that_later_holds_codes(tmp_path):
+    frame = shop(8000)[0].assign(zone=np.arange(8000) * 7 % 90).astype({"zone": str})
+    frame.loc[7000, "zone"] = "oops"
+    frame.to_csv(tmp_path / "log.csv", index=False)
+    with pytest.raises(InputError, match="line 7002: column 'zone' holds 'oops'"):
+        run(tmp_path / "log.csv", **QUIET)
+    frame.loc[7000:7002, "zone"] = ["A1", "B2", "C3"]
+    frame.to_csv(tmp_path / "log.csv", index=False)
+    guessed = run(tmp_path / "log.csv", **QUIET).metrics
+    assert "zone starts with whole numbers" in guessed["notes"][0]
+    told = run(tmp_path / "log.csv", columns={"categories": ["zone"]}, **QUIET).metrics
+    assert guessed["test"] == told["test"]
+
+
+def test_a_column_that_is_the_amount_in_other_units_stops_the_run():
+    frame = shop(500)[0].assign(cents=lambda rows: 100 * rows.latitude)
+    with pytest.raises(InputError, match="from 'cents'"):
+        run(frame, model="linear", label="latitude", **QUIET)
+
+
 def test_the_most_profitable_threshold_is_stored_with_the_model():
     frame, _ = shop(20_000)
     prices = {"value_per_click": 1.0, "cost_per_impression": 0.3}
