@@ -12,7 +12,7 @@ from ctr_dask.report.terminal import print_tables
 
 Profile = Mapping[str, Any]
 
-ABOUT = "~"
+ABOUT = "≈"  # Before a number, a tilde passes for a minus.
 LONGEST_VALUE = 60
 
 

@@ -135,10 +135,13 @@ def test_a_service_imports_no_dask_and_no_pandas(log, tmp_path):
     predictor = run(log, tmp_path, rows=2000, progress="none").predictor
     frame = read_log(log, rows=1).compute().drop(columns="label").astype(object)
     (row,) = frame.where(frame.notna(), None).to_dict("records")
+    # Writing these digits makes an object, which Python's development mode refuses without the GIL.
+    row["C1"] = 1005
     code = (
         f"import sys, ctr_dask; model = ctr_dask.load_predictor({str(tmp_path)!r})\n"
         f"print(model.predict_one({row!r}), *sys.modules)"
     )
-    score, *modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    command = [sys.executable, "-X", "dev", "-c", code]
+    score, *modules = subprocess.check_output(command, text=True).split()
     assert float(score) == pytest.approx(predictor.predict([row])[0], rel=1e-12)
     assert not {"dask", "distributed", "sklearn", "pandas"} & set(modules)
