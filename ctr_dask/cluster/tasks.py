@@ -82,7 +82,8 @@ class Tasks:
         async def call() -> Any:
             return await method(*args, **options)
 
-        pending = asyncio.run_coroutine_threadsafe(call(), self.client.loop.asyncio_loop)
+        loop: Any = self.client.loop
+        pending = asyncio.run_coroutine_threadsafe(call(), loop.asyncio_loop)
         healthy = time.monotonic()
         try:
             while not wait([pending], ROLL_CALL_SECONDS).done:

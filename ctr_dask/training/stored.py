@@ -182,8 +182,8 @@ class StoredLog:
             self.recovering(partial(self._on_each_worker, store.trim, limit, frozenset(self.names)))
 
     def _on_each_worker(self, func: Callable[..., Any], *args: Any) -> dict[str, Any]:
-        call = _in_folder, self.place, func, *args
-        futures = {w: self.tasks.submit("store", *call, on=w) for w in self.session.workers()}
+        call = partial(_in_folder, self.place, func, *args)
+        futures = {w: self.tasks.submit("store", call, on=w) for w in self.session.workers()}
         return {worker: self.tasks.fetch(future) for worker, future in sorted(futures.items())}
 
     def _encode_missing(self) -> None:
