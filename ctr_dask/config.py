@@ -150,6 +150,11 @@ class EvaluateSettings(Section):
             raise ValueError("give both `value_per_click` and `cost_per_impression`")
         return self
 
+    @property
+    def prices(self) -> dict[str, float]:
+        names = {"value_per_click", "cost_per_impression", "budget"}
+        return self.model_dump(include=names, exclude_none=True)
+
 
 class Settings(Section):
     """Everything that a job can be told."""

@@ -14,7 +14,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def kernel(func: Function, **options: Any) -> Function:
     """Compile `func` on first use, without the GIL, and keep the result on disk."""
-    compile_with: Any = partial(njit, nogil=True, error_model="numpy", **options)
+    compile_with: Any = partial(njit, **{"nogil": True, "error_model": "numpy"} | options)
     try:
         return compile_with(cache=True)(func)
     except RuntimeError:

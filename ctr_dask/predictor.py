@@ -33,8 +33,9 @@ class Predictor:
         The columns that it was trained on. Rows are matched to them by name.
     prior
         The share of each class among the training rows, or their mean amount.
-    threshold
-        The most profitable threshold on the validation rows, if training was given prices.
+    threshold, prices
+        If training was given prices, the most profitable threshold on the validation rows, and
+        the `value_per_click`, `cost_per_impression` and `budget` that it is best for.
     results
         Straight after training, the content of metrics.json. It is not saved with the model.
     """
@@ -48,6 +49,7 @@ class Predictor:
     prior: list[float]
     baseline: Baseline
     threshold: float | None = None
+    prices: dict[str, float] = field(default_factory=dict)
     results: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
@@ -101,6 +103,7 @@ class Predictor:
             "prior": self.prior,
             "baseline": self.baseline.saved(),
             "threshold": self.threshold,
+            "prices": self.prices,
         }
 
     def __repr__(self) -> str:

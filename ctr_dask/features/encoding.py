@@ -52,6 +52,10 @@ class Encoding:
         return self.schema.named("number")
 
     @cached_property
+    def zeros(self) -> list[int]:
+        return [column.zero for column in self.schema.columns if column.role == "number"]
+
+    @cached_property
     def bags(self) -> list[str]:
         return [c.name for c in self.schema.columns if c.role == "category" and c.many]
 
@@ -101,7 +105,7 @@ class Encoding:
         """Encode a table as the reader types it. An absent label is 0, an absent weight 1."""
         rows = Rows(np.empty(len(table), self.dtype), np.arange(len(table)))
         records, numbers = rows.records, [table[name] for name in self.numbers]
-        squashed = [] if self.raw else numbers
+        squashed = [] if self.raw else list(map(_counted_from, self.zeros, numbers))
         encode_cells(self.token_columns(table), squashed, self.prefixes, rows.words())
         for j, column in enumerate(numbers if self.raw else []):
             records["numbers"][:, j] = column.to_numpy()
@@ -127,6 +131,10 @@ class Encoding:
         sizes = np.bincount(owners, minlength=len(table))
         records["bag_size"], records["bag_start"] = sizes, np.cumsum(sizes) - sizes
         return hashes[np.argsort(owners, kind="stable")]
+
+
+def _counted_from(zero: int, column: Any) -> Any:
+    return pa.array(column.to_numpy() - float(zero)) if zero else column
 
 
 def as_text(column: Any) -> Any:

@@ -270,7 +270,9 @@ def open_log(
     found_as = (find_name(column.name, list(sources)) or column.name for column in wanted.columns)
     origins = tuple(sources.get(name, name) for name in found_as)
     reading = Reading(wanted, origins, decimal, input.thousands, input.bad_rows == "skip")
-    reading.locate(list(renamed), source.name)
+    replace(reading, sources=tuple(c.name for c in wanted.columns)).locate(
+        list(sources), source.name
+    )
     pieces = _first_rows(source.pieces, input.rows, reading)
 
     if (label := wanted.label) and schema.task != "regression":

@@ -178,13 +178,22 @@ def choose_columns(
             time_format = _time_format(name, _filled(values), settings, where, sure=True)
         many &= role == "category"
         flag = role == "category" and not many and name not in usual and _is_flag(values)
-        columns.append(Column(name, role, time_format, many, separators.get(name), flag))
+        squashed = role == "number" and name not in usual and task != "regression"
+        zero = _zero(to_numbers(values)) if squashed else 0
+        columns.append(Column(name, role, time_format, many, separators.get(name), flag, zero))
     if not any(column.role in FEATURES for column in columns):
         raise InputError(
             f"{where}: none of the columns {listing(names)} is a feature. "
             "Name some with --set columns.numbers=[...] or --set columns.categories=[...]."
         )
     return tuple(columns)
+
+
+def _zero(numbers: Cells) -> int:
+    """The median of numbers whose logarithms float32 could hardly tell apart, or else 0."""
+    low, middle, high = pc.quantile(numbers, [0.05, 0.5, 0.95]).to_pylist()
+    far = middle is not None and 1e4 < abs(middle) < 2**62 and high - low < 1e-3 * abs(middle)
+    return round(middle) if far else 0
 
 
 def _require(name: str, names: Sequence[str], where: str) -> str:

@@ -29,6 +29,7 @@ class Column:
     many: bool = False
     value_separator: str | None = None
     flag: bool = False  # a category of true and false, which each tool spells in its own case
+    zero: int = 0  # what a number is counted from, if its values lie close together far from 0
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from ctr_dask.errors import InputError
-from ctr_dask.scoring.trees import MOST_DEPTH, Nodes, starting_margins
+from ctr_dask.models.tree_nodes import MOST_DEPTH, Nodes, starting_margins
 
 LINEAR_MODELS = ("sgd", "adagrad", "ftrl")
 MOST_TREES = 1000

@@ -106,8 +106,9 @@ def _arrays(encoding: Encoding, scorer: MatrixScorer) -> tuple[Any, ...]:
     """The model, as the kernel takes it."""
     featurizer, pairwise = scorer.featurizer, scorer.pairwise
     sizes = [featurizer.n_tokens, 1 << featurizer.bits, featurizer.shared.start]
+    factors = pairwise["layout"] if pairwise else (0, 0)
     return (
-        np.array([*TYPES, *sizes, *(pairwise["layout"] if pairwise else ())], np.int64),
+        np.array([*TYPES, *sizes, *factors, *encoding.zeros], np.int64),
         prefixes_of(encoding.tokens + encoding.bags),
         featurizer.scaling,
         featurizer.pairs,

@@ -23,7 +23,7 @@ from ctr_dask.models.adaptive_kernels import Rows, linear_margins
 from ctr_dask.models.factor_kernels import Factors, pairwise_margins
 
 # Places in `layout`, which holds all of a model's integers: each argument of a call costs time.
-STR, INT, FLOAT, NONE, N_TOKENS, N_SLOTS, FIRST_SHARED, N_FIELDS, STRIDE = range(9)
+STR, INT, FLOAT, NONE, N_TOKENS, N_SLOTS, FIRST_SHARED, N_FIELDS, STRIDE, ZEROS = range(10)
 TYPES = [id(kind) for kind in (str, int, float, type(None))]
 TYPE_WORD = object.__basicsize__ // np.dtype(np.intp).itemsize - 1  # A header ends with the type.
 UNREAD = -1
@@ -131,7 +131,7 @@ def _encode(
         value = _number(_item(cells, j), kinds, size)
         if math.isinf(value):
             return False
-        floats[j] = squash(value)
+        floats[j] = squash(value - layout[ZEROS + j - n_tokens])
     return True
 
 
@@ -186,9 +186,7 @@ def _kernel(callees: tuple[tuple[float, int], ...]) -> Any:
                 margins[0, output] = product[0, output]
         return product[0, 0]
 
-    compiled: Any = jit.kernel(margin)
-    compiled.targetoptions["nogil"] = False
-    return compiled
+    return jit.kernel(margin, nogil=False)
 
 
 # Numba sees edits to a kernel's own file only, and this one is mostly calls into other files.

@@ -5,7 +5,8 @@ from typing import Any
 
 from ctr_dask.errors import InputError
 from ctr_dask.models.registry import Candidate
-from ctr_dask.scoring.trees import Nodes, TreeScorer
+from ctr_dask.models.tree_nodes import Nodes
+from ctr_dask.scoring.trees import TreeScorer
 from ctr_dask.training.judging import search_table, validate
 from ctr_dask.training.out_of_fold import Lesson, Plan, prepare_lesson
 from ctr_dask.training.problem import Fitted, Problem

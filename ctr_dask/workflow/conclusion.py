@@ -68,6 +68,7 @@ def conclude(job: Job, fitted: Fitted) -> tuple[Predictor, dict[str, Any] | None
         prior=fitted.prior,
         baseline=baseline,
         threshold=threshold,
+        prices=settings.evaluate.prices,
         results=results,
     )
     return predictor, final.state

@@ -62,14 +62,12 @@ def evaluate_predictor(
     by = settings.evaluate.by
     log = open_for_model(data, settings, model.schema, extra=[by] if by else [])
     group = by and next(c.name for c in log.schema.columns if c.name.casefold() == by.casefold())
-    judge = _judge(model, settings).also_at(model.threshold)
+    if not settings.evaluate.prices:
+        settings = load_settings(settings, {"evaluate": model.prices})
+    threshold = _threshold(model, settings.evaluate.prices)
+    judge = _judge(model, settings).also_at(threshold)
     encoding = replace(model.encoding, group=group)
     found, skipped = summarise_log(log, settings, "evaluate", _summarise, model, encoding, judge)
-    # Prices without a stored threshold: a calibrated model should bid where it breaks even.
-    value, cost = settings.evaluate.value_per_click, settings.evaluate.cost_per_impression
-    threshold = model.threshold
-    if threshold is None and value and cost:
-        threshold = cost / value
     return Evaluation(
         judge.result(found["all"]),
         **judge.details(found, threshold, group, sorted(found["values"].values)),
@@ -94,6 +92,19 @@ def compare(old: Model, new: Model, data: Any, config: Config = None, **options:
     judge = _judge(models[1], settings)
     found, skipped = summarise_log(log, settings, "evaluate", _pair, models, judge)
     return Evaluation(found.result(), **skipped)
+
+
+def _threshold(model: Predictor, prices: dict[str, float]) -> float | None:
+    """Where to bid from. It is never chosen on the rows that are being judged."""
+    if prices == model.prices:
+        return model.threshold
+    if "budget" in prices:
+        raise InputError(
+            "A threshold that keeps to a budget is chosen on validation rows, and this model's "
+            "was not chosen for these prices. Train with them, or leave out evaluate.budget."
+        )
+    # A calibrated model should bid wherever a bid breaks even.
+    return prices["cost_per_impression"] / prices["value_per_click"]
 
 
 def _judge(model: Predictor, settings: Settings) -> Judge:
@@ -123,7 +134,7 @@ def _both(old: Schema, new: Schema) -> Schema:
         if column.role not in ("number", "category", "time"):
             continue
         theirs = columns.get(column.name, column)
-        if theirs != column and theirs.role not in ("id", "ignored"):
+        if replace(theirs, zero=column.zero) != column and theirs.role not in ("id", "ignored"):
             raise InputError(
                 f"The old model reads {column.name!r} as a {column.role}, the new one otherwise."
             )

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ctr_dask.atomic import replacing
 from ctr_dask.errors import InputError
+from ctr_dask.exporting.document import exported
 from ctr_dask.predictor import Predictor, as_predictor
-from ctr_dask.scoring.export import exported
 
 
 def export(model: Predictor | str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:

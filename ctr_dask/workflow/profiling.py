@@ -3,18 +3,21 @@
 import os
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ctr_dask.atomic import replacing
-from ctr_dask.config import Config, load_settings
+from ctr_dask.config import Config, Settings, load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.features.hashing import hash_tokens
 from ctr_dask.logs.log import Log, open_log
 from ctr_dask.logs.profile import Profiler, collisions
+from ctr_dask.logs.schema import Task
 from ctr_dask.models.registry import Candidate
 from ctr_dask.report.profile import render_profile
 from ctr_dask.workflow.logs import summarise_log
+from ctr_dask.workflow.retyping import with_late_codes
 
 HEAD_ROWS = 10_000
 USUAL_BITS = (18, 20, 22, 24, 26)
@@ -41,6 +44,12 @@ def profile(
     """
     settings = load_settings(config, options)
     task = Candidate(settings.model.name).family.task
+    return with_late_codes(data, settings, task, partial(_profile, data, out, task))
+
+
+def _profile(
+    data: Any, out: str | os.PathLike[str] | None, task: Task, settings: Settings
+) -> dict[str, Any]:
     log = open_log(data, settings.input, settings.columns, task=task, need_label=None)
     if out is not None:
         _check_page(Path(out), log)
@@ -51,7 +60,13 @@ def profile(
     found = profiler.describe(summary)
     unused = {c.name: c.role for c in log.schema.columns if c.role in ("id", "ignored")}
     hashed = _collisions(found["columns"], settings.features.bits)
-    result = {"data": log.name, **found, "unused": unused, "collisions": hashed, **skipped}
+    result = {
+        "data": Path(log.name).name,
+        **found,
+        "unused": unused,
+        "collisions": hashed,
+        **skipped,
+    }
     if out is not None:
         with replacing(out) as draft:
             draft.write_text(render_profile(result), encoding="utf-8")

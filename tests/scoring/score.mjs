@@ -53,9 +53,9 @@ function date(cell, format) {
 
 function read(columns, row) {
   const categories = [], times = [], numbers = [], listed = [];
-  for (const { name, kind, format, separator } of columns) {
+  for (const { name, kind, format, separator, zero } of columns) {
     const cell = row[name];
-    if (kind === "number") numbers.push(absent(cell) ? NaN : Number(cell));
+    if (kind === "number") numbers.push(absent(cell) ? NaN : Number(cell) - zero);
     if (kind === "category") categories.push([name, text(cell)]);
     if (kind === "flag") categories.push([name, text(cell).replace(/[A-Z]/g, (c) => c.toLowerCase())]);
     if (kind === "time") {

@@ -247,6 +247,21 @@ def test_the_most_profitable_threshold_is_stored_with_the_model():
     bids = trained.predictor.predict(frame) >= trained.predictor.threshold
     assert spend["chosen"]["profit"] == pytest.approx(frame.click[bids].sum() - 0.3 * bids.sum())
     assert spend["nothing"]["roi"] is None
+    assert evaluate_predictor(trained.predictor, frame, **QUIET).spend == spend
+    cheaper = prices | {"cost_per_impression": 0.1}
+    assert evaluate_predictor(trained.predictor, frame, evaluate=cheaper).spend["threshold"] == 0.1
+
+
+def test_numbers_close_together_far_from_zero_keep_their_information():
+    frame, truth = shop()
+    frame["latitude"] += 1e9
+    frame.loc[5, "latitude"] = np.nan
+    predictor = run(frame, **QUIET).predictor
+    predictions = predictor.predict(frame)
+    assert np.abs(predictions - truth).mean() < 0.05
+    assert predictor.predict_one(frame.iloc[0].to_dict()) == pytest.approx(
+        predictions[0], abs=1e-12
+    )
 
 
 def test_evaluate_names_the_columns_that_drifted():

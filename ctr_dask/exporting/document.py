@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ctr_dask.errors import InputError
+from ctr_dask.exporting.vectors import make_vectors
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.matrix import Featurizer
 from ctr_dask.features.matrix_kernels import (
@@ -20,7 +21,6 @@ from ctr_dask.features.matrix_kernels import (
 from ctr_dask.logs.schema import Column
 from ctr_dask.predictor import Predictor
 from ctr_dask.scoring.amounts import AmountScorer
-from ctr_dask.scoring.export_vectors import make_vectors
 from ctr_dask.scoring.scorers import MatrixScorer
 
 FORMAT, VERSION = "ctr-dask-export", 1
@@ -57,6 +57,8 @@ def exported(model: Predictor) -> dict[str, Any]:
 def _column(column: Column) -> dict[str, Any]:
     if column.role == "time":
         return {"name": column.name, "kind": "time", "format": column.time_format or "iso"}
+    if column.role == "number":
+        return {"name": column.name, "kind": "number", "zero": column.zero}
     if column.many:
         return {"name": column.name, "kind": "list", "separator": column.value_separator}
     return {"name": column.name, "kind": "flag" if column.flag else column.role}

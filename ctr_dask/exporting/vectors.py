@@ -43,7 +43,8 @@ def make_vectors(model: Predictor, hashed: MatrixScorer | None) -> list[dict[str
             seconds = random.integers(1_500_000_000, 1_800_000_000, ROWS).tolist()
             usual, odd = [_written(moment, column.time_format) for moment in seconds], [None]
         elif column.role == "number":
-            usual, odd = _numbers(hashed, encoding.numbers.index(name), random), ODD_NUMBERS
+            spread = _numbers(hashed, encoding.numbers.index(name), random)
+            usual, odd = [column.zero + number for number in spread], ODD_NUMBERS
         elif column.many:
             usual, odd = _lists(column, found.get(name, []), random), [None]
         else:

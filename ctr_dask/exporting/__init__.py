@@ -1,0 +1,1 @@
+"""Models as plain documents, for scoring in other languages."""
