@@ -152,8 +152,8 @@ def test_a_worker_joins_midway_and_another_is_killed(on, log, alone, tmp_path, m
         on.start("worker")
         on.wait()
 
-    when_stage_begins(monkeypatch, "statistics", join)
-    when_stage_begins(monkeypatch, "validate", lambda: on.kill(on.workers[0]))
+    when_stage_begins(monkeypatch, "encode", join)
+    when_stage_begins(monkeypatch, "statistics", lambda: on.kill(on.workers[0]))
     run(log, tmp_path, scheduler=str(on.file), **OPTIONS)
     assert differences(alone, tmp_path) == []
 
