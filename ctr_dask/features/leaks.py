@@ -56,9 +56,10 @@ def _tells(values: np.ndarray, target: np.ndarray) -> bool:
 
 
 def _mirrors(values: np.ndarray, amounts: np.ndarray) -> bool:
-    if len(values) < 4 * FEWEST_OF_A_CLASS or not (np.ptp(values) > 0 and np.ptp(amounts) > 0):
+    if len(values) < 4 * FEWEST_OF_A_CLASS:
         return False
-    return abs(np.corrcoef(values, amounts)[0, 1]) > LEAKING_CORRELATION
+    with np.errstate(all="ignore"):  # A constant column has no correlation, and is no leak.
+        return abs(np.corrcoef(values, amounts)[0, 1]) > LEAKING_CORRELATION
 
 
 def _auc(target: np.ndarray, scores: np.ndarray) -> float:

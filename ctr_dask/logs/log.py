@@ -395,7 +395,7 @@ def read_log(
 ) -> dd.DataFrame:
     """Read a log, with or without labels, as a lazy Dask DataFrame.
 
-    Numbers are floats, categories and ids are text, and the label is 0 or 1.
+    Numbers are floats, categories and ids are text, and the label is 0 or 1. Empty cells are null.
 
     Parameters
     ----------
@@ -411,7 +411,15 @@ def read_log(
     """
     reading = _settings(InputSettings, input, rows=rows, blocksize=blocksize)
     meaning = _settings(ColumnSettings, columns, label=label)
-    return open_log(data, reading, meaning, need_label=None, ids=True).frame()
+    frame = open_log(data, reading, meaning, need_label=None, ids=True).frame()
+    with dask.config.set({"dataframe.convert-string": False}):
+        return frame.map_partitions(_with_nulls, meta=frame._meta, enforce_metadata=False)
+
+
+def _with_nulls(frame: pd.DataFrame) -> pd.DataFrame:
+    """Empty tokens as missing values, which is how pandas' own functions expect them."""
+    text = [name for name, kind in frame.dtypes.items() if kind == pd.ArrowDtype(pa.string())]
+    return frame.assign(**{name: frame[name].mask(frame[name] == "") for name in text})
 
 
 def _settings(kind: Any, given: Any, **options: Any) -> Any:

@@ -1,7 +1,7 @@
 """The models that `--model` can name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any
 
@@ -105,6 +105,12 @@ class Candidate:
         if given.get("penalty") == "none":  # TOML has no None.
             given["penalty"] = None
         return estimator.set_params(**given)
+
+    def gentler(self) -> "Candidate":
+        """This candidate with half of each default rate, which suits several passes."""
+        rates = self.build(1).get_params().items() if self.estimator is None else ()
+        halved = {name: value / 2 for name, value in rates if name in ("rate", "factor_rate")}
+        return replace(self, params={**halved, **self.params})
 
     def check(self) -> None:
         """Refuse unknown parameters and bad values now, rather than after reading the log."""

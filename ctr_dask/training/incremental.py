@@ -79,7 +79,7 @@ class Trainer:
 
     def start(self, candidate: Candidate, saved: dict[str, Any] | None = None) -> Trial:
         """A new trial, or the one that was `saved`."""
-        args = candidate, self.problem, self.prepared, self.feed(candidate).recipe
+        args = self._settled(candidate), self.problem, self.prepared, self.feed(candidate).recipe
         if saved is None:
             learner = make_learner(*args)
             return Trial(candidate, learner, learner)
@@ -143,7 +143,13 @@ class Trainer:
         }
         continues = candidate.estimator is None and not candidate.numbers_only
         state = state_of(best, self.prepared, recipe) if continues else None
-        return Fitted(candidate, recipe.scorer(best.estimator), self.prior, record, state)
+        scorer = recipe.scorer(best.estimator)
+        return Fitted(self._settled(candidate), scorer, self.prior, record, state)
+
+    def _settled(self, candidate: Candidate) -> Candidate:
+        """The candidate with rates to suit the log's size. A continued model keeps its own."""
+        small = self.prepared.rows * MOST_EPOCHS <= ROWS_FOR_EPOCHS
+        return candidate.gentler() if small and self.problem.start is None else candidate
 
 
 def fit(problem: Problem, candidates: list[Candidate]) -> Fitted:
