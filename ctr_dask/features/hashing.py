@@ -80,15 +80,45 @@ def _feed(state: Any, carry: Any, bits: Any, text: np.ndarray, start: Any, stop:
     return state, carry
 
 
+@register_jitable
+def _finish(state: Any, carry: Any, length: Any) -> Any:
+    state = u32(state ^ _scramble(u32(carry)) ^ u32(length))
+    state = u32((state ^ (state >> u32(16))) * u32(0x85EBCA6B))
+    state = u32((state ^ (state >> u32(13))) * u32(0xC2B2AE35))
+    return u32(state ^ (state >> u32(16)))
+
+
 @register_jitable(inline="always")
 def hash_token(prefix: Any, text: np.ndarray, start: Any, stop: Any) -> Any:
     """In a kernel, the hash of the token `text[start:stop]` in the column with this prefix."""
     state, carry, length = prefix
     state, carry = _feed(u32(state), carry, (length & u64(3)) * u64(8), text, start, stop)
-    state = u32(state ^ _scramble(u32(carry)) ^ u32(length + stop - start))
-    state = u32((state ^ (state >> u32(16))) * u32(0x85EBCA6B))
-    state = u32((state ^ (state >> u32(13))) * u32(0xC2B2AE35))
-    return u32(state ^ (state >> u32(16)))
+    return _finish(state, carry, length + stop - start)
+
+
+@register_jitable
+def _hash_column(prefix: Any, ends: np.ndarray, address: int, hashes: np.ndarray) -> None:
+    text, n, one = _at(address, np.uint8), u64(len(hashes)), u64(1)
+    sizes = u32(0)
+    for i in range(n):
+        sizes |= ends[i + one] - ends[i]
+    if sizes != 8:
+        for i in range(n):
+            hashes[i] = hash_token(prefix, text, u64(ends[i]), u64(ends[i + one]))
+        return
+    # Ad logs are mostly ids of eight hex digits. Back to back, those are an array of 64-bit
+    # words, and this loop over them vectorises.
+    tokens, count = _at(address + ends[0], u64), u64(ends[n] - ends[0]) >> u64(3)
+    state, carry, length = prefix
+    bits, dense = (length & u64(3)) * u64(8), np.empty(len(hashes) + 1, u32)
+    for k in range(count):
+        low, high = carry | tokens[k] << bits, (tokens[k] >> u64(32)) >> (u64(32) - bits)
+        mixed = _absorb(_absorb(u32(state), u32(low)), u32(low >> u64(32)))
+        dense[k] = _finish(mixed, high, length + u64(8))
+    dense[count] = hash_token(prefix, text, u64(0), u64(0))
+    first = u64(ends[0])
+    for i in range(n):
+        hashes[i] = dense[(u64(ends[i]) - first) >> u64(3) if ends[i] != ends[i + one] else count]
 
 
 @register_jitable(inline="always")
@@ -110,10 +140,9 @@ def _encode_batch(batch: int, prefixes: np.ndarray, n_numbers: int, words: np.nd
     for j in range(len(prefixes)):
         column = _at(children[j], np.int64)
         buffers = _at(column[BUFFERS], np.int64)
-        ends, text = _at(buffers[1] + 4 * column[OFFSET], np.uint32), _at(buffers[2], np.uint8)
+        ends = _at(buffers[1] + 4 * column[OFFSET], np.uint32)
         prefix = prefixes[j, 0], prefixes[j, 1], prefixes[j, 2]
-        for i in range(len(words)):
-            words[i, j] = hash_token(prefix, text, u64(ends[i]), u64(ends[i + 1]))
+        _hash_column(prefix, ends, buffers[2], words[:, j])
     floats = words.view(np.float32)
     # A table, since a branch on cells that are missing at random is mispredicted.
     blank = np.array([np.nan, 0.0], np.float32)

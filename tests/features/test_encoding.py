@@ -2,6 +2,7 @@ from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.utils import murmurhash3_32
@@ -19,6 +20,14 @@ def murmur(text):
 @given(st.text(max_size=9), st.lists(st.text(max_size=20), max_size=5))
 def test_hashes_are_scikit_learns(name, tokens):
     assert hash_tokens(name, tokens).tolist() == [murmur(f"{name}={t}") for t in tokens]
+
+
+@pytest.mark.parametrize("name", ["a", "ab", "abc", "abcd", "abcdefg"])
+def test_columns_of_eight_byte_tokens(name):
+    tokens = ["12345678", "", "68fd1e64", "é€é!", "", "", "ffffffff"] * 30
+    assert hash_tokens(name, pa.array(tokens)[1:]).tolist() == [
+        murmur(f"{name}={token}") for token in tokens[1:]
+    ]
 
 
 def test_sliced_and_unevenly_chunked_columns():
