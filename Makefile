@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint check-wheel
 
 demo: .venv/.installed
 	$(BIN)/ctr-dask demo
@@ -14,6 +14,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check-wheel: .venv/.installed-dev
+	.ci/check-wheel
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

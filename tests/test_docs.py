@@ -1,4 +1,4 @@
-"""The manual's commands and examples run, its links lead somewhere, and its settings are current."""
+"""The manual's examples run, its links lead somewhere, and its settings are current."""
 
 import gzip
 import re

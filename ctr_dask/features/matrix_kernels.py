@@ -13,7 +13,6 @@ u32, u64, f32 = np.uint32, np.uint64, np.float32
 BUCKETS = 64  # Per number: 0 for missing, then 63 of equal width around the origin.
 LARGEST_SCORE = 10.0  # Standard scores are clipped, so that one wild cell cannot swamp a row.
 ROWS_AHEAD = 8
-VALUES_AHEAD = 96
 
 # Rows of the `scaling` table.
 MEAN, PRECISION, ORIGIN, DENSITY = range(4)
@@ -95,17 +94,13 @@ def fold_rare(
 
 @kernel
 def scale_columns(indices: np.ndarray, data: np.ndarray, factors: np.ndarray) -> None:
-    last = len(indices) - 1
     for k in range(len(indices)):
-        prefetch(factors, indices[u64(min(k + VALUES_AHEAD, last))])
         data[k] *= factors[u32(indices[k])]
 
 
 @kernel
 def count_columns(indices: np.ndarray, counts: np.ndarray) -> None:
-    last = len(indices) - 1
     for k in range(len(indices)):
-        prefetch(counts, indices[u64(min(k + VALUES_AHEAD, last))])
         counts[u32(indices[k])] += 1
 
 
@@ -114,14 +109,12 @@ def multiply(
     indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """The matrix times `weights`, which has a row for each column, summed in float64."""
-    outputs, last = u64(weights.shape[1]), len(indices) - 1
-    flat = weights.reshape(-1)
+    outputs, flat = u64(weights.shape[1]), weights.reshape(-1)
     product = np.empty((len(indptr) - 1, weights.shape[1]))
     for i in range(len(product)):
         for output in range(outputs):
             total = 0.0
-            for k in range(indptr[i], indptr[i + 1]):
-                prefetch(flat, indices[u64(min(k + VALUES_AHEAD, last))] * weights.shape[1])
-                total += flat[u64(indices[u64(k)]) * outputs + output] * data[u64(k)]
+            for k in range(u64(indptr[i]), u64(indptr[i + 1])):
+                total += flat[u64(u32(indices[k])) * outputs + output] * data[k]
             product[i, output] = total
     return product
