@@ -164,7 +164,10 @@ def test_ctrl_c_leaves_earlier_results_and_nothing_else(log, tmp_path):
     run(log, out, **OFTEN)
     before = contents(out)
     endless = "--set", "train.epochs=9999", "--set", "train.patience=9999"
+    # A shell's background job ignores Ctrl-C, and the command would inherit that.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     command = Watched("run", log, "--out", out, "--scratch", scratch, "--workers", 1, *endless)
+    signal.signal(signal.SIGINT, earlier)
     command.reach("validate")
     children = psutil.Process(command.process.pid).children(recursive=True)
     command.process.send_signal(signal.SIGINT)
