@@ -6,11 +6,12 @@ __all__, __getattr__ = lazy_exports(
     __name__,
     {
         "by_hand": ["ClickEncoder", "hash_split"],
-        "config": ["Settings", "load_settings"],
+        "config": ["load_settings"],
         "errors": ["InputError"],
         "logs.generate": ["generate_log"],
         "logs.log": ["read_log"],
         "predictor": ["Predictor", "load_predictor"],
+        "settings": ["Settings"],
         "workflow.evaluation": ["Evaluate_predictor", "compare", "evaluate_predictor"],
         "workflow.exporting": ["export"],
         "workflow.fitting": ["out_of_core_training", "run"],

@@ -1,26 +1,16 @@
-"""All settings as one typed object, from TOML files and from options."""
+"""Loading settings from TOML files and from options."""
 
 import difflib
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
-from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any
 
-import tomli_w
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ValidationError
 
-from ctr_dask.cluster.settings import ClusterSettings
 from ctr_dask.errors import InputError
-from ctr_dask.features.settings import FeatureSettings
-from ctr_dask.logs.settings import ColumnSettings, InputSettings
-from ctr_dask.section import Section
-from ctr_dask.tuning.settings import TuneSettings
-
-Ratio = Annotated[float, Field(ge=0)]
-Probability = Annotated[float, Field(ge=0, le=1)]
-CutOff = Annotated[float | datetime, Field(union_mode="left_to_right")]
+from ctr_dask.settings import Settings
 
 # Short names for the most used settings: options on the command line, keywords in Python.
 SHORTCUTS = {
@@ -38,144 +28,6 @@ SHORTCUTS = {
     "refit": "train.refit",
     "thresholds": "evaluate.thresholds",
 }
-
-
-class SplitSettings(Section):
-    """How rows are divided into training, validation and test rows."""
-
-    ratios: tuple[Ratio, Ratio, Ratio] = Field(
-        (70, 15, 15), description="Training, validation and test shares, on any scale."
-    )
-    by: Literal["row", "time"] = Field(
-        "row", description='"row" hashes each row\'s position or keys. "time" holds out the latest.'
-    )
-    keys: tuple[str, ...] = Field(
-        (), description="Columns whose values stay on one side, such as a user's id."
-    )
-    column: str | None = Field(
-        None, description="The column that a split by time cuts. Without one, the file's order."
-    )
-    test_after: CutOff | None = Field(None, description="Later rows of `column` are test rows.")
-    validation_after: CutOff | None = Field(
-        None, description="Later rows, up to `test_after`, validate. By default, a hashed share."
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _column_means_time(cls, given: Any) -> Any:
-        return {"by": "time", **given} if isinstance(given, dict) and given.get("column") else given
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if not self.ratios[0]:
-            raise ValueError("the first of `ratios`, the training share, must be above 0")
-        if (self.column is None) != (self.test_after is None):
-            raise ValueError("a split at a cut-off needs both `column` and `test_after`")
-        if self.validation_after is not None and self.column is None:
-            raise ValueError("`validation_after` needs `column` and `test_after`")
-        if (self.by == "time" and self.keys) or (self.by == "row" and self.column):
-            raise ValueError("choose either a split by rows or keys, or a split by time")
-        return self
-
-
-class ModelSettings(Section):
-    """Which model to train. Every other key is one of that model's parameters."""
-
-    model_config = ConfigDict(extra="allow")
-
-    name: str = Field("sgd", description="The model's name.")
-
-    @property
-    def params(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})
-
-
-class TrainSettings(Section):
-    """How the model is trained."""
-
-    epochs: int | None = Field(
-        None,
-        ge=1,
-        description="The most passes over the training rows. By default one for a million rows "
-        "or more, and up to four for fewer.",
-    )
-    patience: int = Field(1, ge=1, description="Stop after this many epochs that do not help.")
-    tolerance: float = Field(
-        2e-4, ge=0, description="An epoch helps if validation loss falls by this share of itself."
-    )
-    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(
-        {}, description="Values of model parameters to choose among on the validation rows."
-    )
-    calibrate: bool = Field(True, description="Calibrate probabilities on the validation rows.")
-    refit: bool = Field(
-        False, description="After scoring, train the saved model again on all rows."
-    )
-    numbers_baseline: bool = Field(
-        False, description="Also train on the numeric columns alone, as a baseline."
-    )
-    keep_nonclicks: float = Field(
-        1.0, gt=0, le=1, description="Train on this share of non-clicks, and correct for it."
-    )
-    logged_nonclicks: float = Field(
-        1.0, gt=0, le=1, description="The share of non-clicks that was kept when the log was made."
-    )
-    strategy: Literal["sequential", "parallel"] = Field(
-        "sequential", description='"parallel" trains on all workers at once.'
-    )
-    shards: int | None = Field(
-        None, ge=1, description="Shards of parallel training. By default, one a worker thread."
-    )
-    checkpoint_seconds: float = Field(
-        30.0, ge=0, description="Seconds of training between checkpoints."
-    )
-
-
-class EvaluateSettings(Section):
-    """How the model is judged."""
-
-    thresholds: tuple[Probability, ...] = Field(
-        (0.5, 0.2), min_length=1, description="A click is predicted at or above a threshold."
-    )
-    by: str | None = Field(None, description="Also give metrics by the values of this column.")
-    value_per_click: float | None = Field(None, gt=0, description="What a click earns.")
-    cost_per_impression: float | None = Field(None, gt=0, description="What a bid costs.")
-    budget: float | None = Field(
-        None, gt=0, description="The most to spend per 1,000 rows offered."
-    )
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        priced = self.value_per_click is not None, self.cost_per_impression is not None
-        if not all(priced) and (any(priced) or self.budget is not None):
-            raise ValueError("give both `value_per_click` and `cost_per_impression`")
-        return self
-
-    @property
-    def prices(self) -> dict[str, float]:
-        names = {"value_per_click", "cost_per_impression", "budget"}
-        return self.model_dump(include=names, exclude_none=True)
-
-
-class Settings(Section):
-    """Everything that a job can be told."""
-
-    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split and the training order.")
-    input: InputSettings = Field(default_factory=InputSettings)
-    columns: ColumnSettings = Field(default_factory=ColumnSettings)
-    split: SplitSettings = Field(default_factory=SplitSettings)
-    features: FeatureSettings = Field(default_factory=FeatureSettings)
-    model: ModelSettings = Field(default_factory=ModelSettings)
-    train: TrainSettings = Field(default_factory=TrainSettings)
-    evaluate: EvaluateSettings = Field(default_factory=EvaluateSettings)
-    tune: TuneSettings = Field(default_factory=TuneSettings)
-    cluster: ClusterSettings = Field(default_factory=ClusterSettings)
-
-    def portable(self) -> dict[str, Any]:
-        """The settings that decide a result, as JSON values: no cluster, and no credentials."""
-        return self.model_dump(mode="json", exclude_none=True, exclude={"cluster"})
-
-    def to_toml(self) -> str:
-        return tomli_w.dumps(self.portable())
 
 
 Config = Settings | Mapping[str, Any] | str | os.PathLike[str] | None

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from ctr_dask.config import SplitSettings
 from ctr_dask.errors import InputError
 from ctr_dask.features.rows import Rows
 from ctr_dask.jit import kernel
 from ctr_dask.logs.schema import Schema
+from ctr_dask.settings import SplitSettings
 
 TRAIN, VALIDATION, TEST = range(3)
 PART_NAMES = ("train", "validation", "test")

@@ -5,7 +5,8 @@ from pathlib import Path
 import tomli_w
 from pydantic import BaseModel
 
-from ctr_dask.config import SHORTCUTS, Settings, built_in_configs
+from ctr_dask.config import SHORTCUTS, built_in_configs
+from ctr_dask.settings import Settings
 
 INTRODUCTION = """\
 # Settings

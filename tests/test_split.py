@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import chi2_contingency, chisquare
 
-from ctr_dask.config import SplitSettings
+from ctr_dask.settings import SplitSettings
 from ctr_dask.split import Splitter
 from ctr_dask.training.mixing import mixed_blocks
 

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +17,16 @@ from fsspec.implementations.local import LocalFileSystem
 
 from ctr_dask.errors import InputError
 
+STAMPS = (
+    "mtime",
+    "ETag",
+    "etag",
+    "LastModified",
+    "Last-Modified",
+    "last_modified",
+    "updated",
+    "created",
+)
 CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
 
 
@@ -109,8 +120,8 @@ def _expand(location: str, options: dict[str, Any]) -> list[File]:
         name = public(location) if match == path else full
         if info["type"] != "file" or info.get("size") is None:
             raise InputError(f"{name} is not a file of known size. Save the log to a file first.")
-        stamps = ("mtime", "ETag", "etag", "LastModified", "last_modified", "updated", "created")
-        version = f"{full}:{next((info[key] for key in stamps if key in info), '')}"
+        # A file with no stamp could change unseen, so it never counts as the same one again.
+        version = f"{full}:{next((info[key] for key in STAMPS if key in info), uuid.uuid4())}"
         folders = tuple(_folders(match.split("/")).items())
         own = tuple(_folders(below))
         files.append(File(name, info["size"], version, folders, own, match, system))

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ctr_dask.config import EvaluateSettings
 from ctr_dask.features.hashing import hash_tokens
 from ctr_dask.features.rows import Rows
 from ctr_dask.logs.schema import Schema
@@ -15,6 +14,7 @@ from ctr_dask.metrics.groups import GroupSummary
 from ctr_dask.metrics.multiclass import MulticlassSummary
 from ctr_dask.metrics.regression import RegressionSummary
 from ctr_dask.metrics.spend import best_threshold, spend_result
+from ctr_dask.settings import EvaluateSettings
 
 Facts = dict[str, np.ndarray]
 

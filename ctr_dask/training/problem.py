@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from ctr_dask.cluster.session import Session
-from ctr_dask.config import Settings
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.models.registry import Candidate
 from ctr_dask.scoring.link import Link
 from ctr_dask.scoring.scorers import Scorer
+from ctr_dask.settings import Settings
 from ctr_dask.training.checkpoint import Checkpoint
 from ctr_dask.training.subset import Subset
 

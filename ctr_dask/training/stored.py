@@ -176,11 +176,6 @@ class StoredLog:
 
             yield from self.recovering(fetch)
 
-    def trim_cache(self, limit: int) -> None:
-        """Shrink the cache to `limit` bytes now, as far as this log's own pieces allow."""
-        if self.place.cache:
-            self.recovering(partial(self._on_each_worker, store.trim, limit, frozenset(self.names)))
-
     def _on_each_worker(self, func: Callable[..., Any], *args: Any) -> dict[str, Any]:
         call = partial(_in_folder, self.place, func, *args)
         futures = {w: self.tasks.submit("store", call, on=w) for w in self.session.workers()}

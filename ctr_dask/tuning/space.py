@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import ParameterGrid
 
-from ctr_dask.config import Settings
 from ctr_dask.errors import InputError
 from ctr_dask.models.registry import Candidate
-from ctr_dask.tuning.settings import Range
+from ctr_dask.settings import Settings
+from ctr_dask.tune_settings import Range
 
 Space = dict[str, list[Any] | Range]
 

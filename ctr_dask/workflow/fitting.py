@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ctr_dask.archive import read_archive
-from ctr_dask.config import Config, Settings, load_settings
+from ctr_dask.config import Config, load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.models.registry import FAMILIES
 from ctr_dask.predictor import MODEL_FILE, Predictor, load_predictor
+from ctr_dask.settings import Settings
 from ctr_dask.training.problem import Fitted, Problem, candidates_of, fit
 from ctr_dask.workflow.conclusion import conclude
 from ctr_dask.workflow.job import Job, Request, open_job
@@ -177,7 +178,7 @@ def _train(
     estimator = options.pop("model") if hasattr(options.get("model"), "get_params") else None
     settings = load_settings(config, options)
     if estimator is not None:
-        settings = _for_own_estimator(settings, estimator)
+        settings = for_own_estimator(settings, estimator)
     candidates = candidates_of(settings, estimator)
     for candidate in candidates:
         candidate.check()
@@ -185,7 +186,7 @@ def _train(
     return complete(replace(request, **details), lambda problem: fit(problem, candidates))
 
 
-def _for_own_estimator(settings: Settings, estimator: Any) -> Settings:
+def for_own_estimator(settings: Settings, estimator: Any) -> Settings:
     if not hasattr(estimator, "partial_fit"):
         raise InputError(
             f"{type(estimator).__name__} has no partial_fit, so it cannot learn block by block."

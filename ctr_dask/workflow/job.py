@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ctr_dask.config import Settings, load_settings
+from ctr_dask.config import load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.leaks import leaking_columns
@@ -14,6 +14,7 @@ from ctr_dask.logs.log import Log, open_log
 from ctr_dask.logs.schema import Schema
 from ctr_dask.models.registry import Family
 from ctr_dask.report.terminal import print_roles
+from ctr_dask.settings import Settings
 from ctr_dask.split import TEST, TRAIN, VALIDATION, Selection, Splitter, find_column, split_columns
 from ctr_dask.training.checkpoint import Checkpoint
 from ctr_dask.training.problem import Problem
@@ -92,7 +93,6 @@ def open_job(request: Request) -> Iterator[Job]:
     )
     with stack:
         yield job
-        job.logs[0].trim_cache(request.settings.cluster.cache_size)
 
 
 def _start(request: Request, stack: ExitStack) -> Job:

@@ -11,12 +11,12 @@ from distributed import Future
 
 from ctr_dask.cluster.session import Session, open_session
 from ctr_dask.cluster.tasks import Tasks, merge_all
-from ctr_dask.config import Settings
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import as_text
 from ctr_dask.features.store import MOST_LISTED
 from ctr_dask.logs.log import BadRow, Batch, Log, open_log, write_bad_rows
 from ctr_dask.logs.schema import Schema, Task
+from ctr_dask.settings import Settings
 
 SKIPPED_FILE = "skipped-rows.csv"
 

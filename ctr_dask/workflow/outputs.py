@@ -10,14 +10,15 @@ from typing import Any
 from ctr_dask.archive import write_archive
 from ctr_dask.atomic import replacing
 from ctr_dask.cluster.process import uninterrupted
-from ctr_dask.config import ModelSettings
 from ctr_dask.errors import InputError
 from ctr_dask.logs.log import BadRow, write_bad_rows
 from ctr_dask.predictor import MODEL_FILE, Predictor
 from ctr_dask.report.page import render_report
+from ctr_dask.settings import ModelSettings
 from ctr_dask.workflow.job import Job
 from ctr_dask.workflow.logs import SKIPPED_FILE
 
+BEST_FILE = "best.toml"
 METRICS_FILE = "metrics.json"
 REPORT_FILE = "report.html"
 SETTINGS_FILE = "settings.toml"
@@ -49,31 +50,28 @@ def write_outputs(folder: Path, job: Job, predictor: Predictor, state: Any) -> N
     """Write every file as a draft, then put them all in place, so that they belong together."""
     settings, results = job.problem.settings, predictor.results
     chosen = ModelSettings(name=predictor.name, **predictor.params)
-    if "search" in results:
-        train = settings.train.model_copy(update={"grid": {}})
-        texts = {
-            "best.toml": settings.model_copy(update={"model": chosen, "train": train}).to_toml()
-        }
-    else:
-        texts = {}
-    texts |= {
+    texts = {
         SETTINGS_FILE: settings.to_toml(),
         METRICS_FILE: json.dumps(results, indent=1) + "\n",
         REPORT_FILE: render_report(results),
     }
-    outdated = {"best.toml", SKIPPED_FILE, STATE_FILE}
+    if "search" in results:
+        train = settings.train.model_copy(update={"grid": {}})
+        texts[BEST_FILE] = settings.model_copy(update={"model": chosen, "train": train}).to_toml()
+    outdated = {BEST_FILE, SKIPPED_FILE, STATE_FILE}
     with ExitStack() as shield, ExitStack() as drafts:
 
         def draft(name: str) -> Path:
             outdated.discard(name)
             return drafts.enter_context(replacing(folder / name))
 
-        predictor.save(draft(MODEL_FILE))
-        for name, text in texts.items():
-            draft(name).write_text(text, encoding="utf-8")
+        # Renamed last, since a retry of `--from` takes a new state to mean that all is in place.
         if state is not None:
             fixed = {"model": chosen.model_dump(), "features": settings.portable()["features"]}
             write_archive(draft(STATE_FILE), "training state", {**state, "settings": fixed})
+        predictor.save(draft(MODEL_FILE))
+        for name, text in texts.items():
+            draft(name).write_text(text, encoding="utf-8")
         if results["rows"].get("skipped"):
             rows = (BadRow(*row) for log in job.logs for row in log.skipped())
             write_bad_rows(draft(SKIPPED_FILE), rows)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ctr_dask.atomic import replacing
-from ctr_dask.config import Config, Settings, load_settings
+from ctr_dask.config import Config, load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.features.hashing import hash_tokens
 from ctr_dask.logs.log import Log, open_log
@@ -16,6 +16,7 @@ from ctr_dask.logs.profile import Profiler, collisions
 from ctr_dask.logs.schema import Task
 from ctr_dask.models.registry import Candidate
 from ctr_dask.report.profile import render_profile
+from ctr_dask.settings import Settings
 from ctr_dask.workflow.logs import summarise_log
 from ctr_dask.workflow.retyping import with_late_codes
 

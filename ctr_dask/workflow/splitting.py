@@ -16,7 +16,7 @@ from dask.delayed import delayed
 
 from ctr_dask.cluster.session import Session
 from ctr_dask.cluster.tasks import Tasks
-from ctr_dask.config import Config, Settings, load_settings
+from ctr_dask.config import Config, load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import key_hashes, moments
 from ctr_dask.logs.files import CODECS
@@ -29,6 +29,7 @@ from ctr_dask.logs.tables import ParquetPiece, footer
 from ctr_dask.logs.text import TextPiece
 from ctr_dask.logs.writing import Files, ParquetFiles, TextFiles
 from ctr_dask.models.registry import Candidate
+from ctr_dask.settings import Settings
 from ctr_dask.split import PART_NAMES, Splitter, split_columns
 from ctr_dask.workflow.logs import SKIPPED_FILE, open_for_model, session_for, skipped_line
 from ctr_dask.workflow.retyping import with_late_codes

@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from ctr_dask.config import Config, Settings, load_settings
+from ctr_dask.config import Config, load_settings
+from ctr_dask.settings import Settings
 from ctr_dask.training.problem import candidates_of, fit
 from ctr_dask.tuning.folds import folds_of, measure, spread
 from ctr_dask.tuning.ranking import score_for
 from ctr_dask.tuning.search import search
 from ctr_dask.tuning.space import models_of, search_candidates
-from ctr_dask.workflow.fitting import Folder, Run, _for_own_estimator, complete
+from ctr_dask.workflow.fitting import Folder, Run, complete, for_own_estimator
 from ctr_dask.workflow.job import Request, open_job
 from ctr_dask.workflow.outputs import REPORT_FILE
 
@@ -84,4 +85,4 @@ def _settings(config: Config, options: dict[str, Any]) -> tuple[Settings, Any]:
     if not hasattr(options.get("model"), "get_params"):
         return load_settings(config, options), None
     estimator = options.pop("model")
-    return _for_own_estimator(load_settings(config, options), estimator), estimator
+    return for_own_estimator(load_settings(config, options), estimator), estimator

@@ -5,8 +5,8 @@ from sklearn.linear_model import Lasso, LinearRegression
 from sklearn.metrics import r2_score
 
 from ctr_dask import InputError, evaluate_predictor, load_predictor, out_of_core_training, run
-from ctr_dask.config import SplitSettings
 from ctr_dask.features.design import Design
+from ctr_dask.settings import SplitSettings
 from ctr_dask.split import TEST, TRAIN, Splitter
 
 N = 3000

@@ -17,7 +17,7 @@ from ctr_dask import (
     read_log,
     run,
 )
-from ctr_dask.config import SplitSettings
+from ctr_dask.settings import SplitSettings
 from ctr_dask.split import TEST, TRAIN, VALIDATION, Splitter
 
 QUIET = {"progress": "none"}
