@@ -21,20 +21,20 @@ class SplitSettings(Section):
     """How rows are divided into training, validation and test rows."""
 
     ratios: tuple[Ratio, Ratio, Ratio] = Field(
-        (70, 15, 15), description="Training, validation and test shares, on any scale."
+        default=(70, 15, 15), description="Training, validation and test shares, on any scale."
     )
     by: Literal["row", "time"] = Field(
-        "row", description='"row" hashes each row\'s position or keys. "time" holds out the latest.'
+        default="row", description='"row" hashes each row\'s position or keys. "time" holds out the latest.'
     )
     keys: tuple[str, ...] = Field(
-        (), description="Columns whose values stay on one side, such as a user's id."
+        default=(), description="Columns whose values stay on one side, such as a user's id."
     )
     column: str | None = Field(
-        None, description="The column that a split by time cuts. Without one, the file's order."
+        default=None, description="The column that a split by time cuts. Without one, the file's order."
     )
-    test_after: CutOff | None = Field(None, description="Later rows of `column` are test rows.")
+    test_after: CutOff | None = Field(default=None, description="Later rows of `column` are test rows.")
     validation_after: CutOff | None = Field(
-        None, description="Later rows, up to `test_after`, validate. By default, a hashed share."
+        default=None, description="Later rows, up to `test_after`, validate. By default, a hashed share."
     )
 
     @model_validator(mode="before")
@@ -60,7 +60,7 @@ class ModelSettings(Section):
 
     model_config = ConfigDict(extra="allow")
 
-    name: str = Field("sgd", description="The model's name.")
+    name: str = Field(default="sgd", description="The model's name.")
 
     @property
     def params(self) -> dict[str, Any]:
@@ -71,39 +71,39 @@ class TrainSettings(Section):
     """How the model is trained."""
 
     epochs: int | None = Field(
-        None,
+        default=None,
         ge=1,
         description="The most passes over the training rows. By default one for a million rows "
         "or more, and up to four for fewer.",
     )
-    patience: int = Field(1, ge=1, description="Stop after this many epochs that do not help.")
+    patience: int = Field(default=1, ge=1, description="Stop after this many epochs that do not help.")
     tolerance: float = Field(
-        2e-4, ge=0, description="An epoch helps if validation loss falls by this share of itself."
+        default=2e-4, ge=0, description="An epoch helps if validation loss falls by this share of itself."
     )
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(
-        {}, description="Values of model parameters to choose among on the validation rows."
+        default={}, description="Values of model parameters to choose among on the validation rows."
     )
-    calibrate: bool = Field(True, description="Calibrate probabilities on the validation rows.")
+    calibrate: bool = Field(default=True, description="Calibrate probabilities on the validation rows.")
     refit: bool = Field(
-        False, description="After scoring, train the saved model again on all rows."
+        default=False, description="After scoring, train the saved model again on all rows."
     )
     numbers_baseline: bool = Field(
-        False, description="Also train on the numeric columns alone, as a baseline."
+        default=False, description="Also train on the numeric columns alone, as a baseline."
     )
     keep_nonclicks: float = Field(
-        1.0, gt=0, le=1, description="Train on this share of non-clicks, and correct for it."
+        default=1.0, gt=0, le=1, description="Train on this share of non-clicks, and correct for it."
     )
     logged_nonclicks: float = Field(
-        1.0, gt=0, le=1, description="The share of non-clicks that was kept when the log was made."
+        default=1.0, gt=0, le=1, description="The share of non-clicks that was kept when the log was made."
     )
     strategy: Literal["sequential", "parallel"] = Field(
-        "sequential", description='"parallel" trains on all workers at once.'
+        default="sequential", description='"parallel" trains on all workers at once.'
     )
     shards: int | None = Field(
-        None, ge=1, description="Shards of parallel training. By default, one a worker thread."
+        default=None, ge=1, description="Shards of parallel training. By default, one a worker thread."
     )
     checkpoint_seconds: float = Field(
-        30.0, ge=0, description="Seconds of training between checkpoints."
+        default=30.0, ge=0, description="Seconds of training between checkpoints."
     )
 
 
@@ -111,13 +111,13 @@ class EvaluateSettings(Section):
     """How the model is judged."""
 
     thresholds: tuple[Probability, ...] = Field(
-        (0.5, 0.2), min_length=1, description="A click is predicted at or above a threshold."
+        default=(0.5, 0.2), min_length=1, description="A click is predicted at or above a threshold."
     )
-    by: str | None = Field(None, description="Also give metrics by the values of this column.")
-    value_per_click: float | None = Field(None, gt=0, description="What a click earns.")
-    cost_per_impression: float | None = Field(None, gt=0, description="What a bid costs.")
+    by: str | None = Field(default=None, description="Also give metrics by the values of this column.")
+    value_per_click: float | None = Field(default=None, gt=0, description="What a click earns.")
+    cost_per_impression: float | None = Field(default=None, gt=0, description="What a bid costs.")
     budget: float | None = Field(
-        None, gt=0, description="The most to spend per 1,000 rows offered."
+        default=None, gt=0, description="The most to spend per 1,000 rows offered."
     )
 
     @model_validator(mode="after")
@@ -136,7 +136,7 @@ class EvaluateSettings(Section):
 class Settings(Section):
     """Everything that a job can be told."""
 
-    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split and the training order.")
+    seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds the split and the training order.")
     input: InputSettings = Field(default_factory=InputSettings)
     columns: ColumnSettings = Field(default_factory=ColumnSettings)
     split: SplitSettings = Field(default_factory=SplitSettings)

@@ -28,8 +28,8 @@ class Range(Section):
 
     low: int | float = Field(description="The least value.")
     high: int | float = Field(description="The greatest value.")
-    log: bool = Field(False, description="Spread the values on a logarithmic scale.")
-    steps: int = Field(4, ge=2, description="How many values a grid takes.")
+    log: bool = Field(default=False, description="Spread the values on a logarithmic scale.")
+    steps: int = Field(default=4, ge=2, description="How many values a grid takes.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -65,28 +65,28 @@ class TuneSettings(Section):
     """How `tune` searches."""
 
     models: tuple[str, ...] = Field(
-        (),
+        default=(),
         description="The models to search. By default the one that [model] names, else those of "
         "`space`, else sgd, adagrad and ftrl.",
     )
     space: dict[str, dict[str, Values]] = Field(
-        {},
+        default={},
         description="By model and parameter, a list of values or a range such as "
         "{low = 0.01, high = 1.0, log = true}. It replaces that model's default space.",
     )
     method: Literal["grid", "random"] = Field(
-        "grid", description="Try every combination, or some drawn at random."
+        default="grid", description="Try every combination, or some drawn at random."
     )
-    draws: int = Field(8, ge=1, description="Candidates for each model in a random search.")
+    draws: int = Field(default=8, ge=1, description="Candidates for each model in a random search.")
     score: Score | None = Field(
-        None, description="What to rank by. By default log loss, then AUC; for amounts, RMSE."
+        default=None, description="What to rank by. By default log loss, then AUC; for amounts, RMSE."
     )
     folds: int | None = Field(
-        None, ge=2, le=100, description="Rank by the mean over this many cross-validation folds."
+        default=None, ge=2, le=100, description="Rank by the mean over this many cross-validation folds."
     )
-    halving: bool = Field(True, description="On large logs, drop hopeless candidates early.")
+    halving: bool = Field(default=True, description="On large logs, drop hopeless candidates early.")
     memory: ByteSize = Field(
-        ByteSize(1300 * 10**6),
+        default=ByteSize(1300 * 10**6),
         gt=0,
         description='Roughly the most for the models that train side by side, such as "4GB".',
     )

@@ -177,7 +177,7 @@ class Design:
         """The design for the surveyed rows. `listed` only puts names to their hashes."""
         gaps, narrow = np.flatnonzero(survey.gaps), survey.narrow() if dummies else {}
         names = encoding.numbers + [f"{encoding.numbers[j]} is missing" for j in gaps]
-        hashes, shares, bounds = [], [], [0]
+        hashes, shares, bounds = list[Any](), [], [0]
         for field, weights in narrow.items():
             named = _named(encoding, field, list(weights), listed)
             names += list(named.values())[1:]

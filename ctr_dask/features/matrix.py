@@ -8,7 +8,7 @@ import numpy as np
 
 from ctr_dask.features import matrix_kernels as kernels
 from ctr_dask.features.matrix_kernels import BUCKETS, MEAN, PRECISION
-from ctr_dask.features.rows import Rows
+from ctr_dask.features.rows import Rows, pooled
 
 CHUNK_VALUES = 1 << 19  # A matrix of this many values stays in the processor's cache.
 
@@ -105,7 +105,7 @@ class Featurizer:
         indptr = np.arange(len(index) + 1, dtype=np.int32) * np.int32(self.width)
         if (sizes := rows.get("bag_size")) is not None:
             indptr[1:] += np.cumsum(sizes[index], dtype=np.int32)
-        matrix = Matrix(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32))
+        matrix = Matrix(indptr, pooled(indptr[-1], np.int32), pooled(indptr[-1], np.float32))
         layout = self.n_tokens, self.scaling, self.pairs, 1 << self.bits
         kernels.fill_default(rows.words(), index, rows.bag, rows.bag_bounds(), *layout, *matrix)
         if self.rare is not None:
@@ -125,7 +125,8 @@ class Featurizer:
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> "Featurizer":
         """The reverse of `saved`, checked, since kernels trust every size and index here."""
-        plain = cls(**{**saved, "rare": None})
+        unfolded: dict[str, Any] = {**saved, "rare": None}
+        plain = cls(**unfolded)
         sized = plain.scaling.shape == (4, plain.n_numbers) and plain.pairs.shape[1:] == (2,)
         in_range = plain.pairs.dtype == np.uint32 and np.all(plain.pairs < plain.n_fields)
         if not (sized and in_range and 0 < plain.bits < 30 and np.isfinite(plain.scaling).all()):

@@ -2,9 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
+
+
+def pooled(size: int, dtype: Any) -> np.ndarray:
+    """An empty array from Arrow's memory pool, which uses large blocks again.
+
+    NumPy gets each from the system afresh, and faulting it in costs more than filling it.
+    """
+    return np.frombuffer(pa.allocate_buffer(int(size) * np.dtype(dtype).itemsize), dtype)
 
 
 @dataclass(frozen=True)

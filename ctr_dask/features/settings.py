@@ -11,18 +11,18 @@ class FeatureSettings(Section):
     """How cells become a model's columns."""
 
     recipe: Literal["default", "course"] = Field(
-        "default",
+        default="default",
         description='"course" is standardised log counts and signed token hashes, and no more.',
     )
-    bits: int = Field(22, ge=4, le=28, description="Tokens are hashed into 2^bits slots.")
+    bits: int = Field(default=22, ge=4, le=28, description="Tokens are hashed into 2^bits slots.")
     crosses: Literal["all"] | tuple[str, ...] = Field(
-        (), description='Pairs of columns to cross, such as ["site:device"], or "all".'
+        default=(), description='Pairs of columns to cross, such as ["site:device"], or "all".'
     )
     min_count: int = Field(
-        1, ge=1, description="Tokens in fewer training rows than this share their column's slot."
+        default=1, ge=1, description="Tokens in fewer training rows than this share their column's slot."
     )
     factor_slots: int = Field(
-        50_000,
+        default=50_000,
         ge=0,
         description="In `fm` and `ffm`, at most this many of the most frequent slots have factor "
         "vectors of their own. The others share their column's.",

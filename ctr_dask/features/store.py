@@ -23,7 +23,7 @@ import pyarrow as pa
 
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding, as_text
-from ctr_dask.features.rows import Rows
+from ctr_dask.features.rows import Rows, pooled
 
 STORE_VERSION = 1
 SUFFIXES = (".json", ".rows", ".bag", ".bad")
@@ -131,7 +131,7 @@ def _note_values(
 def read_spans(folder: Path, spans: Sequence[Span], dtype: np.dtype) -> Rows:
     """The rows of `spans`, one after another."""
     sizes = [span.stop - span.start for span in spans]
-    records = np.empty(sum(sizes), dtype)
+    records = pooled(sum(sizes), dtype)
     bags, filled = [np.empty(0, np.uint32)], 0
     for span, size in zip(spans, sizes, strict=True):
         part = records[filled : filled + size]

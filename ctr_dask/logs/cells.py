@@ -96,9 +96,8 @@ def to_numbers(cells: Cells, decimal: str = ".", thousands: str | None = None) -
             decimal, thousands = ".", None
         text = cells if kind == pa.string() else unless_empty(to_text(cells))
         numbers = _parse_numbers(text, decimal, thousands)
-    if pc.is_finite(pc.sum(numbers, min_count=0)).as_py():
-        return numbers
-    return pc.if_else(pc.is_finite(numbers), numbers, None)
+    finite = pc.is_finite(numbers)
+    return numbers if pc.all(finite, min_count=0).as_py() else pc.if_else(finite, numbers, None)
 
 
 def _parse_numbers(text: Cells, decimal: str, thousands: str | None) -> Cells:

@@ -7,6 +7,9 @@ from pydantic import BeforeValidator, ByteSize, Field, TypeAdapter, field_valida
 
 from ctr_dask.section import Section
 
+# glibc uses freed blocks again only below 32 MiB, and fresh memory is slow.
+BLOCKSIZE = 30 * 2**20
+
 
 def _text(value: Any) -> Any:
     """TOML reads `positive = 1` and `positive = true` as a number and a flag."""
@@ -30,7 +33,7 @@ class InputSettings(Section):
 
     rows: int | None = Field(default=None, gt=0, description="Read only this many first rows.")
     blocksize: Annotated[int, BeforeValidator(_bytes)] = Field(
-        default=32 * 2**20, gt=0, description='Bytes in a partition, such as "32MiB".'
+        default=BLOCKSIZE, gt=0, description='Bytes in a partition, such as "32MiB".'
     )
     separator: str | None = Field(
         default=None, description='The character between cells, or "tab".'

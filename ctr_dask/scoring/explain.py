@@ -37,7 +37,7 @@ def explain(
     index = np.arange(min(len(sample), ROWS))
     sample = sample.take(index)
     margins = scorer.margins(sample, index)
-    moved, values = {}, []
+    moved, values = {}, list[dict[str, Any]]()
     for name, shuffled in _shuffles(sample, encoding):
         change = link.slope * (margins - scorer.margins(shuffled, index))
         moved[name] = float(np.sqrt(np.mean(change**2)))

@@ -36,7 +36,7 @@ class Judge:
     prior: Sequence[float]
     logged_nonclicks: float = 1.0
 
-    def facts(self, rows: Rows, index: np.ndarray) -> Facts:
+    def facts(self, rows: Rows, index: np.ndarray | slice) -> Facts:
         """What judging needs of the rows at `index`: `label`, and perhaps `weight` and `group`."""
         names = (name for name in ("label", "weight", "group") if rows.get(name) is not None)
         facts = {name: rows[name][index] for name in names}

@@ -63,8 +63,8 @@ class MatrixScorer:
             return multiply(*matrix, self.weights) + self.intercept
         from ctr_dask.models.factor_kernels import factor_margins
 
-        linear = {"coef": self.weights[:, 0], "intercept": self.intercept}
-        return factor_margins(*matrix, **linear, **self.pairwise)[:, np.newaxis]
+        arrays = {"coef": self.weights[:, 0], "intercept": self.intercept, **self.pairwise}
+        return factor_margins(**matrix._asdict(), **arrays)[:, np.newaxis]
 
     def saved(self) -> dict[str, Any]:
         return {**vars(self), "featurizer": self.featurizer.saved()}

@@ -5,7 +5,7 @@ It minimises the summed log loss plus a ridge around the weights that training b
 
 import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.optimize import minimize
@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from ctr_dask.models.adaptive import FTRLClassifier
 from ctr_dask.models.online_base import OnlineClassifier
+from ctr_dask.scoring.scorers import MatrixScorer
 from ctr_dask.scoring.scorers import MatrixScorer
 from ctr_dask.training.judging import Verdict, validate
 from ctr_dask.training.learner import Learner
@@ -57,7 +58,7 @@ class Objective:
         self, problem: Problem, prepared: Prepared, recipe: Recipe, learner: Learner, origin: Any
     ) -> None:
         self.train, self.weight_scale, self.passes = problem.train, recipe.weight_scale, 0
-        self.scorer: Any = recipe.scorer(learner.estimator)
+        self.scorer = cast(MatrixScorer, recipe.scorer(learner.estimator))
         weights, counts = self.scorer.weights[:, 0], prepared.live_counts()
         # Leaving out the zeros keeps a model as sparse as its L1 penalty made it.
         columns = np.flatnonzero(weights)

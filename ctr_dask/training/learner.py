@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from dask_ml.wrappers import Incremental
+from sklearn import config_context
 
 from ctr_dask.cluster.tasks import WorkLostError
 from ctr_dask.errors import InputError
 from ctr_dask.metrics.sums import surprise
 
-PROBE_ROWS = 8192
+PROBE_ROWS = 4096
 MID_BLOCK = -1
 DIVERGED = 3.0  # A mean log loss this high is no run of bad luck.
 
@@ -73,7 +74,8 @@ class Learner:
         if block.sample_weight is not None:
             extra["sample_weight"] = block.sample_weight
         try:
-            self.incremental.partial_fit(block.X, block.y, **extra)
+            with config_context(assume_finite=True):  # The reader has seen to that.
+                self.incremental.partial_fit(block.X, block.y, **extra)
         except InputError:
             raise
         except (ValueError, TypeError) as error:
