@@ -24,17 +24,22 @@ class SplitSettings(Section):
         default=(70, 15, 15), description="Training, validation and test shares, on any scale."
     )
     by: Literal["row", "time"] = Field(
-        default="row", description='"row" hashes each row\'s position or keys. "time" holds out the latest.'
+        default="row",
+        description='"row" hashes each row\'s position or keys. "time" holds out the latest.',
     )
     keys: tuple[str, ...] = Field(
         default=(), description="Columns whose values stay on one side, such as a user's id."
     )
     column: str | None = Field(
-        default=None, description="The column that a split by time cuts. Without one, the file's order."
+        default=None,
+        description="The column that a split by time cuts. Without one, the file's order.",
     )
-    test_after: CutOff | None = Field(default=None, description="Later rows of `column` are test rows.")
+    test_after: CutOff | None = Field(
+        default=None, description="Later rows of `column` are test rows."
+    )
     validation_after: CutOff | None = Field(
-        default=None, description="Later rows, up to `test_after`, validate. By default, a hashed share."
+        default=None,
+        description="Later rows, up to `test_after`, validate. By default, a hashed share.",
     )
 
     @model_validator(mode="before")
@@ -76,14 +81,20 @@ class TrainSettings(Section):
         description="The most passes over the training rows. By default one for a million rows "
         "or more, and up to four for fewer.",
     )
-    patience: int = Field(default=1, ge=1, description="Stop after this many epochs that do not help.")
+    patience: int = Field(
+        default=1, ge=1, description="Stop after this many epochs that do not help."
+    )
     tolerance: float = Field(
-        default=2e-4, ge=0, description="An epoch helps if validation loss falls by this share of itself."
+        default=2e-4,
+        ge=0,
+        description="An epoch helps if validation loss falls by this share of itself.",
     )
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(
         default={}, description="Values of model parameters to choose among on the validation rows."
     )
-    calibrate: bool = Field(default=True, description="Calibrate probabilities on the validation rows.")
+    calibrate: bool = Field(
+        default=True, description="Calibrate probabilities on the validation rows."
+    )
     refit: bool = Field(
         default=False, description="After scoring, train the saved model again on all rows."
     )
@@ -91,16 +102,24 @@ class TrainSettings(Section):
         default=False, description="Also train on the numeric columns alone, as a baseline."
     )
     keep_nonclicks: float = Field(
-        default=1.0, gt=0, le=1, description="Train on this share of non-clicks, and correct for it."
+        default=1.0,
+        gt=0,
+        le=1,
+        description="Train on this share of non-clicks, and correct for it.",
     )
     logged_nonclicks: float = Field(
-        default=1.0, gt=0, le=1, description="The share of non-clicks that was kept when the log was made."
+        default=1.0,
+        gt=0,
+        le=1,
+        description="The share of non-clicks that was kept when the log was made.",
     )
     strategy: Literal["sequential", "parallel"] = Field(
         default="sequential", description='"parallel" trains on all workers at once.'
     )
     shards: int | None = Field(
-        default=None, ge=1, description="Shards of parallel training. By default, one a worker thread."
+        default=None,
+        ge=1,
+        description="Shards of parallel training. By default, one a worker thread.",
     )
     checkpoint_seconds: float = Field(
         default=30.0, ge=0, description="Seconds of training between checkpoints."
@@ -111,9 +130,13 @@ class EvaluateSettings(Section):
     """How the model is judged."""
 
     thresholds: tuple[Probability, ...] = Field(
-        default=(0.5, 0.2), min_length=1, description="A click is predicted at or above a threshold."
+        default=(0.5, 0.2),
+        min_length=1,
+        description="A click is predicted at or above a threshold.",
     )
-    by: str | None = Field(default=None, description="Also give metrics by the values of this column.")
+    by: str | None = Field(
+        default=None, description="Also give metrics by the values of this column."
+    )
     value_per_click: float | None = Field(default=None, gt=0, description="What a click earns.")
     cost_per_impression: float | None = Field(default=None, gt=0, description="What a bid costs.")
     budget: float | None = Field(
@@ -136,7 +159,9 @@ class EvaluateSettings(Section):
 class Settings(Section):
     """Everything that a job can be told."""
 
-    seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds the split and the training order.")
+    seed: int = Field(
+        default=0, ge=0, lt=2**32, description="Seeds the split and the training order."
+    )
     input: InputSettings = Field(default_factory=InputSettings)
     columns: ColumnSettings = Field(default_factory=ColumnSettings)
     split: SplitSettings = Field(default_factory=SplitSettings)

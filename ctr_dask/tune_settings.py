@@ -79,12 +79,18 @@ class TuneSettings(Section):
     )
     draws: int = Field(default=8, ge=1, description="Candidates for each model in a random search.")
     score: Score | None = Field(
-        default=None, description="What to rank by. By default log loss, then AUC; for amounts, RMSE."
+        default=None,
+        description="What to rank by. By default log loss, then AUC; for amounts, RMSE.",
     )
     folds: int | None = Field(
-        default=None, ge=2, le=100, description="Rank by the mean over this many cross-validation folds."
+        default=None,
+        ge=2,
+        le=100,
+        description="Rank by the mean over this many cross-validation folds.",
     )
-    halving: bool = Field(default=True, description="On large logs, drop hopeless candidates early.")
+    halving: bool = Field(
+        default=True, description="On large logs, drop hopeless candidates early."
+    )
     memory: ByteSize = Field(
         default=ByteSize(1300 * 10**6),
         gt=0,

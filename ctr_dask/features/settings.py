@@ -19,7 +19,9 @@ class FeatureSettings(Section):
         default=(), description='Pairs of columns to cross, such as ["site:device"], or "all".'
     )
     min_count: int = Field(
-        default=1, ge=1, description="Tokens in fewer training rows than this share their column's slot."
+        default=1,
+        ge=1,
+        description="Tokens in fewer training rows than this share their column's slot.",
     )
     factor_slots: int = Field(
         default=50_000,

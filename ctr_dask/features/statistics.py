@@ -16,6 +16,7 @@ from ctr_dask.jit import kernel
 
 BUCKETS_PER_DEVIATION = 3
 MOST_CROSSES = 5000
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @kernel
@@ -84,9 +85,16 @@ class Statistics:
 
     @classmethod
     def of(
-        cls, chunks: Iterable[tuple[Rows, np.ndarray]], featurizer: Featurizer, n_classes: int
+        cls,
+        chunks: Iterable[tuple[Rows, np.ndarray]],
+        featurizer: Featurizer,
+        n_classes: int,
+        one_in: int = 1,
     ) -> "Statistics":
-        """Summarise the rows at the index of each chunk. `n_classes` is 0 for amounts."""
+        """Summarise the rows at the index of each chunk. `n_classes` is 0 for amounts.
+
+        The moments and counts are estimated from `one_in` so many rows.
+        """
         shift = featurizer.scaling[MEAN]
         moments = Moments(shift, np.zeros((3, len(shift))))
         counts = np.zeros(featurizer.n_columns, np.int32)
@@ -94,9 +102,14 @@ class Statistics:
         for rows, index in chunks:
             n_rows += len(index)
             totals += label_weights(rows, index, n_classes)
+            if one_in > 1:
+                # Multiples of the golden ratio spread evenly, and follow no period in the log.
+                turns = rows.positions[index].view(np.uint64) * GOLDEN
+                index = index[turns < np.uint64(2**64 // one_in)]
             moments = moments.merge(Moments.of(featurizer.numbers(rows), index, shift))
             for matrix in featurizer.matrices(rows, index):
                 count_columns(matrix.indices, counts)
+        counts *= one_in
         return cls(n_rows, totals, moments, counts)
 
     def merge(self, other: "Statistics") -> "Statistics":

@@ -5,7 +5,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import IO, Any
 from urllib.parse import unquote
@@ -79,6 +79,13 @@ class File:
             if key not in table.column_names:
                 table = table.append_column(key, pa.repeat(value, len(table)))
         return table
+
+
+def forget(stream: IO[bytes], start: int, stop: int) -> None:
+    """Tell the system, if it takes such hints, that these bytes will not be read again."""
+    if hasattr(os, "posix_fadvise") and stop > start:
+        with suppress(OSError):  # Not a local file.
+            os.posix_fadvise(stream.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
 
 
 def find_files(locations: Sequence[str], options: dict[str, Any]) -> list[File]:

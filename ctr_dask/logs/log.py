@@ -13,6 +13,7 @@ import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 from dask.delayed import Delayed, delayed
+from dask.sizeof import sizeof
 from pydantic import ValidationError
 
 from ctr_dask.errors import InputError
@@ -68,7 +69,9 @@ class Log:
 
     def frame(self) -> dd.DataFrame:
         """The rows as a lazy DataFrame of Arrow-backed columns."""
-        return self._frame([window for piece in self.pieces for window in piece.windows()])
+        return self._frame(
+            [window for piece in self.pieces for window in piece.windows()], _Read.run
+        )
 
     def tasks(
         self, func: Callable[..., Any], *args: Any, name: str, only: Sequence[int] | None = None
@@ -113,7 +116,7 @@ class Log:
         """
         if not pieces or _detach(pieces[0])[0] is not None:
             return self._from_dask(pieces)
-        frame = self._frame(pieces).expr.lower_completely()
+        frame = self._frame(pieces, _Read.run_sized).expr.lower_completely()
         graph = frame.__dask_graph__()
         return [Delayed(key, {key: graph[key]}) for key in frame.__dask_keys__()]
 
@@ -126,13 +129,13 @@ class Log:
             for number, (rows, piece) in enumerate(map(_detach, pieces))
         ]
 
-    def _frame(self, pieces: list[Piece]) -> dd.DataFrame:
+    def _frame(self, pieces: list[Piece], read: Callable[..., pd.DataFrame]) -> dd.DataFrame:
         meta = _to_pandas(self.reading.empty())
         with dask.config.set({"dataframe.convert-string": False}):
             if _detach(pieces[0])[0] is not None:
                 return dd.from_delayed(self._from_dask(pieces), meta)
             reads = [_Read(piece, self.reading) for piece in pieces]
-            return dd.from_map(_Read.run, reads, meta=meta, label="read", enforce_metadata=False)
+            return dd.from_map(read, reads, meta=meta, label="read", enforce_metadata=False)
 
 
 class _Read:
@@ -146,6 +149,19 @@ class _Read:
 
     def run(self) -> pd.DataFrame:
         return _read(self.piece, self.reading, None)
+
+    def run_sized(self) -> pd.DataFrame:
+        frame = self.run()
+        sized = _Sized(frame)
+        sized.attrs = frame.attrs | {"bytes": self.piece.size}
+        return sized
+
+
+class _Sized(pd.DataFrame):
+    """A partition that states its size, which Dask would add up chunk by chunk under the GIL."""
+
+
+sizeof.register(_Sized, lambda frame: frame.attrs["bytes"])
 
 
 class _Skipped(list[BadRow]):

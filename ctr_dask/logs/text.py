@@ -8,12 +8,13 @@ from itertools import chain
 from typing import IO, Self
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from ctr_dask.errors import InputError
-from ctr_dask.logs.files import File
+from ctr_dask.logs.files import File, forget
 from ctr_dask.logs.frames import Reading
 from ctr_dask.logs.layout import TOP_BYTES, Layout, open_text, read_top
 from ctr_dask.logs.pieces import TEXT_KEPT, BadRow, Batch, Piece, without
@@ -26,7 +27,10 @@ COMPRESSION = 3  # roughly, for logs
 
 @dataclass(frozen=True, kw_only=True)
 class TextPiece(Piece):
-    """The records that start between two offsets of a file as stored."""
+    """The records that start between two offsets of a file as stored.
+
+    A `passing` log is too large to be worth the system's cache, which the store needs more.
+    """
 
     file: File
     layout: Layout
@@ -34,6 +38,7 @@ class TextPiece(Piece):
     start: int
     stop: int
     blocksize: int
+    passing: bool = False
 
     def batches(self, reading: Reading, raw: bool = False) -> Iterator[Batch]:
         parser = self._parser(reading)
@@ -85,6 +90,8 @@ class TextPiece(Piece):
             start, stop = (self._boundary(stream, at, layout) for at in (self.start, self.stop))
             stream.seek(start)
             block = stream.read(max(stop - start, 0))
+            if self.passing:
+                forget(stream, start, stop)
             opened = _open_record(block, layout) if stop < self.file.size else None
             if opened is not None:
                 rest = block[opened:] + stream.read(MAX_LINE)
@@ -182,6 +189,7 @@ def text_pieces(files: list[File], first: File, layout: Layout, blocksize: int) 
     top = read_top(first, layout.encoding, TOP_BYTES // 4)
     row_bytes = len(top) / max(count_lines(top), 1)
     pieces: list[Piece] = []
+    passing = sum(file.size for file in files) > psutil.virtual_memory().total // 4
     for file in files:
         streamed = bool(file.codec) or layout.multiline or layout.encoding != "utf-8"
         step = file.size if streamed else blocksize
@@ -197,6 +205,7 @@ def text_pieces(files: list[File], first: File, layout: Layout, blocksize: int) 
                 start=start,
                 stop=start + size,
                 blocksize=blocksize,
+                passing=passing,
             )
             pieces.append(piece)
     return pieces

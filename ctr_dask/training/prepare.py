@@ -14,6 +14,8 @@ from ctr_dask.features.statistics import (
 )
 from ctr_dask.training.problem import Problem
 
+ENOUGH_ROWS = 6_000_000
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -45,8 +47,12 @@ def prepare(problem: Problem) -> Prepared:
     """Scan the training rows, once, or twice if rare tokens are folded."""
     features, train, start = problem.settings.features, problem.train, problem.start
 
+    # A minimum count needs exact counts. Step sizes and scaling do not.
+    expected = train.stored.n_rows * train.selection.share * train.selection.nonclicks
+    one_in = int(np.clip(expected // ENOUGH_ROWS, 1, 8)) if features.min_count == 1 else 1
+
     def scan(featurizer: Featurizer) -> Statistics:
-        return train.scan("statistics", Statistics.of, featurizer, problem.n_classes)
+        return train.scan("statistics", Statistics.of, featurizer, problem.n_classes, one_in)
 
     if start is None:
         featurizer = train.on_sample("statistics", draft_featurizer, problem.encoding, features)

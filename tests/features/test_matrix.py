@@ -67,6 +67,15 @@ def test_numbers_are_standardised_logs_and_counts_are_the_matrixs(table, parts):
     assert statistics.label_weights[1] == table["y"].to_numpy().sum()
 
 
+def test_statistics_from_some_of_the_rows_are_close(table):
+    rows, featurizer, exact = featurize(table)
+    thin = Statistics.of([(rows, ALL)], featurizer, 2, one_in=3)
+    assert (thin.rows, list(thin.label_weights)) == (N, list(exact.label_weights))
+    frequent = exact.counts > 500
+    np.testing.assert_allclose(thin.counts[frequent], exact.counts[frequent], rtol=0.15)
+    np.testing.assert_allclose(thin.moments.mean, exact.moments.mean, atol=0.1)
+
+
 def test_buckets_rise_with_the_number_and_missing_has_its_own(table):
     rows, featurizer, _ = featurize(table)
     matrix = featurizer.matrix(rows, ALL)
