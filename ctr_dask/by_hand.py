@@ -184,6 +184,7 @@ class _FrameRows:
 
     log: Log
     encoding: Encoding
+    expected_rows: float = 0  # Unknown, so every row is counted.
 
     @property
     def stored(self) -> Self:

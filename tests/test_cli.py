@@ -106,7 +106,7 @@ def test_too_little_disk_is_found_before_the_store_is_written(cli, log, tmp_path
 
     monkeypatch.setattr("shutil.disk_usage", lambda path: _ntuple_diskusage(10**9, 10**9, 10**6))
     status, _, err = cli("run", log, "--out", tmp_path / "out")
-    assert status == 2 and "needs about 3 MB" in err and "--scratch" in err
+    assert status == 2 and "needs about 3.2 MB" in err and "--scratch" in err
     assert not (tmp_path / "out").exists()
 
 

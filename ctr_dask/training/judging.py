@@ -61,7 +61,7 @@ def validate(problem: Problem, scorers: Sequence[Scorer], prior: Sequence[float]
     judge, validation = judge_for(problem, prior), problem.validation
     calibrate = problem.settings.train.calibrate and judge.schema.task == "binary"
     rarest = min(prior) if problem.n_classes else 0.25
-    expected = validation.stored.n_rows * validation.selection.share * rarest
+    expected = validation.expected_rows * rarest
     # In powers of two, so that rounding in the prior cannot change which rows are used.
     share = 2.0 ** np.ceil(np.log2(ENOUGH_OF_A_CLASS / max(expected, 1)))
     args = list(scorers), problem.link, judge, calibrate

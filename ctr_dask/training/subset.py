@@ -29,6 +29,11 @@ class Subset:
     stored: StoredLog
     selection: Selection
 
+    @property
+    def expected_rows(self) -> float:
+        """Roughly how many rows are picked, or fewer if that cannot be foreseen."""
+        return self.stored.n_rows * self.selection.share * self.selection.nonclicks
+
     def where(self, **changes: Any) -> "Subset":
         """The same log under a changed selection."""
         return Subset(self.stored, replace(self.selection, **changes))

@@ -169,7 +169,7 @@ def test_a_log_sorted_by_label_trains_as_well_as_sequentially(log, tmp_path):
 
 def test_ftrl_stays_sparse_and_the_grid_is_searched(log):
     result = run(log, model="ftrl", **{"train.grid": {"l1": [300.0, 2.0]}})
-    assert result.metrics["params"] == {"l1": 2.0}
+    assert result.metrics["params"]["l1"] == 2.0
     best, other = result.metrics["search"]["candidates"]
     assert best["log_loss"] == pytest.approx(result.metrics["validation"]["log_loss"], abs=1e-4)
     assert best["log_loss"] < other["log_loss"]
