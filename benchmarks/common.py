@@ -20,7 +20,8 @@ from ctr_dask.split import Splitter
 
 def command(*arguments: Any) -> Measurement:
     """Measure one ctr-dask command."""
-    return measure([sys.executable, "-m", "ctr_dask", *map(str, arguments)])
+    statuses = (0, 1) if arguments[0] == "compare" else (0,)  # 1 is a verdict.
+    return measure([sys.executable, "-m", "ctr_dask", *map(str, arguments)], statuses=statuses)
 
 
 def train(log: Path, out: Path, *options: Any, verb: str = "run") -> tuple[Measurement, Any]:

@@ -25,7 +25,9 @@ class Measurement(NamedTuple):
 
 
 def measure(
-    command: Sequence[str | os.PathLike[str]], env: Mapping[str, str] | None = None
+    command: Sequence[str | os.PathLike[str]],
+    env: Mapping[str, str] | None = None,
+    statuses: Sequence[int] = (0,),
 ) -> Measurement:
     """Run `command` to its end, with `env` added to the environment; raise if it fails.
 
@@ -59,7 +61,7 @@ def measure(
             process.terminate()
             over.set()
             sampler.join()
-    if process.returncode:
+    if process.returncode not in statuses:
         shown = " ".join(map(str, command))
         raise RuntimeError(f"`{shown}` exited with {process.returncode}:\n{stderr[-4000:]}")
     user = after.children_user - before.children_user

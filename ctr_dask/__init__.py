@@ -9,7 +9,7 @@ __all__, __getattr__ = lazy_exports(
         "config": ["load_settings"],
         "errors": ["InputError"],
         "logs.generate": ["generate_log"],
-        "logs.log": ["read_log"],
+        "logs.opening": ["read_log"],
         "predictor": ["Predictor", "load_predictor"],
         "settings": ["Settings"],
         "workflow.evaluation": ["Evaluate_predictor", "compare", "evaluate_predictor"],

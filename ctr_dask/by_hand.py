@@ -21,7 +21,9 @@ from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding, key_hashes
 from ctr_dask.features.rows import Rows
 from ctr_dask.logs.frames import FEATURES, Reading, to_arrow
-from ctr_dask.logs.log import Batch, Log, open_log
+from ctr_dask.logs.log import Log
+from ctr_dask.logs.opening import open_log
+from ctr_dask.logs.pieces import Batch
 from ctr_dask.logs.tables import typed_batch
 from ctr_dask.models.registry import Candidate
 from ctr_dask.split import PART_NAMES, Splitter, split_columns

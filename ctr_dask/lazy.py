@@ -1,8 +1,20 @@
 """Public names that import their module on first use, so that a package opens quickly."""
 
+import gc
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
+
+
+def quick_import(module: str) -> Any:
+    """Import without collecting garbage, which would scan the new objects again and again."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return import_module(module)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def lazy_exports(
@@ -14,6 +26,6 @@ def lazy_exports(
     def find(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(import_module(f"{package}.{homes[name]}"), name)
+        return getattr(quick_import(f"{package}.{homes[name]}"), name)
 
     return sorted(homes), find

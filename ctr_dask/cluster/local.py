@@ -20,6 +20,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, Nanny, Scheduler, Worker
 from distributed.comm import inproc
 from distributed.utils import LoopRunner
+from threadpoolctl import threadpool_limits
 from tornado import web
 
 from ctr_dask.cluster.process import shared, silence_dask
@@ -62,6 +63,8 @@ def local_cluster(settings: ClusterSettings) -> Iterator[Client]:
     """Start a scheduler and workers, give their client, and stop them all afterwards."""
     config = {**_CONFIG, "distributed.worker.profile.enabled": bool(settings.performance_report)}
     with ExitStack() as stack:
+        # Dask's threads use every core already, and BLAS's would only spin beside them.
+        stack.enter_context(_one_blas_thread())
         runner = LoopRunner()
         runner.start()
         stack.callback(runner.stop)
@@ -177,6 +180,12 @@ class _Nanny(Nanny):
             signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         with _main_hidden():
             return await super().instantiate()
+
+
+@shared
+def _one_blas_thread() -> Iterator[None]:
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @shared

@@ -1,8 +1,6 @@
-"""Opening a log, and reading it with Dask."""
+"""An opened log, and reading it with Dask."""
 
-import hashlib
 import uuid
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,20 +12,14 @@ import pandas as pd
 import pyarrow as pa
 from dask.delayed import Delayed, delayed
 from dask.sizeof import sizeof
-from pydantic import ValidationError
 
-from ctr_dask.errors import InputError
-from ctr_dask.logs import cells, labels, roles
-from ctr_dask.logs.frames import FEATURES, Reading, check_distinct, delivered, find_name
-from ctr_dask.logs.pieces import BadRow, Batch, Piece, write_bad_rows
-from ctr_dask.logs.schema import Column, Schema, Task
-from ctr_dask.logs.settings import ColumnSettings, InputSettings
-from ctr_dask.logs.source import Source, first_batches, open_source
+from ctr_dask.logs.bundles import bundle
+from ctr_dask.logs.files import File
+from ctr_dask.logs.frames import Reading
+from ctr_dask.logs.pieces import BadRow, Batch, Piece
+from ctr_dask.logs.schema import Column, Schema
+from ctr_dask.logs.source import first_batches
 from ctr_dask.logs.tables import MemoryPiece
-
-__all__ = ["BadRow", "Batch", "Log", "open_log", "read_log", "write_bad_rows"]
-
-DEFAULT_INPUT, DEFAULT_COLUMNS = InputSettings(), ColumnSettings()
 
 
 @dataclass(frozen=True)
@@ -46,6 +38,8 @@ class Log:
         What a file of its raw rows must start with.
     suffix : str
         How the name of such a file ends.
+    files : set of File
+        Empty for rows in memory.
     """
 
     name: str
@@ -54,11 +48,20 @@ class Log:
     reading: Reading = field(repr=False)
     header: bytes
     suffix: str
+    files: frozenset[File] = field(repr=False)
+    blocksize: int
 
     @property
     def columns(self) -> tuple[Column, ...]:
         """The columns that every batch has."""
         return self.reading.schema.columns
+
+    def bundled(self) -> "Log":
+        """The same log with tiny pieces joined, which then have no fingerprints."""
+        # A quarter, because Parquet grows about so much as it is read.
+        return (
+            replace(self, pieces=bundle(self.pieces, self.blocksize // 4)) if self.files else self
+        )
 
     def head(self, n: int = 5) -> pa.Table:
         """The first `n` rows, less any that are skipped."""
@@ -151,17 +154,18 @@ class _Read:
         return _read(self.piece, self.reading, None)
 
     def run_sized(self) -> pd.DataFrame:
-        frame = self.run()
-        sized = _Sized(frame)
-        sized.attrs = frame.attrs | {"bytes": self.piece.size}
-        return sized
+        frame = _read(self.piece, self.reading, None, _Sized)
+        frame.piece_bytes = self.piece.size
+        return frame
 
 
 class _Sized(pd.DataFrame):
     """A partition that states its size, which Dask would add up chunk by chunk under the GIL."""
 
+    piece_bytes = 0
 
-sizeof.register(_Sized, lambda frame: frame.attrs["bytes"])
+
+sizeof.register(_Sized, lambda frame: frame.piece_bytes)
 
 
 class _Skipped(list[BadRow]):
@@ -184,9 +188,11 @@ def _attach(piece: Piece, rows: pd.DataFrame | None) -> Piece:
     )
 
 
-def _read(piece: Piece, reading: Reading, rows: pd.DataFrame | None) -> pd.DataFrame:
+def _read(
+    piece: Piece, reading: Reading, rows: pd.DataFrame | None, kind: Any = pd.DataFrame
+) -> pd.DataFrame:
     batches = list(_attach(piece, rows).batches(reading))
-    frame = _to_pandas(_concat((batch.table for batch in batches), reading))
+    frame = _to_pandas(_concat((batch.table for batch in batches), reading), kind)
     if skipped := _Skipped(row for batch in batches for row in batch.skipped):
         frame.attrs["skipped"] = skipped
     return frame
@@ -222,226 +228,6 @@ def _concat(tables: Iterable[pa.Table], reading: Reading) -> pa.Table:
     return pa.concat_tables(list(tables) or [reading.empty()])
 
 
-def _to_pandas(table: pa.Table) -> pd.DataFrame:
+def _to_pandas(table: pa.Table, kind: Any = pd.DataFrame) -> pd.DataFrame:
     arrays = map(pd.arrays.ArrowExtensionArray, table.columns)
-    return pd.DataFrame(dict(zip(table.column_names, arrays, strict=True)), copy=False)
-
-
-def open_log(
-    data: Any,
-    input: InputSettings = DEFAULT_INPUT,
-    columns: ColumnSettings = DEFAULT_COLUMNS,
-    *,
-    task: Task = "binary",
-    schema: Schema | None = None,
-    need_label: bool | None = True,
-    extra: Sequence[str] = (),
-    ids: bool = False,
-) -> Log:
-    """Find a log's files, layout and columns, reading little but its first rows.
-
-    Parameters
-    ----------
-    data : path, folder, pattern, URL, a list of those, DataFrame or Arrow table
-    schema : Schema, optional
-        The roles to use. Columns are matched to it and `columns` gives only their `names`.
-    need_label : bool or None
-        If false, the label and the weight are neither needed nor delivered. If None, they are
-        delivered if the log has them.
-    extra : sequence of str
-        Columns to deliver whatever their role.
-    ids : bool
-        Also deliver those id columns that the log has.
-    """
-    known = [*roles.LABEL_NAMES, *columns.names, *dict(roles.named_columns(columns))]
-    known += [column.name for column in schema.columns] if schema else []
-    source = open_source(data, input, columns.names, known)
-    source = source.leaving_out(partial(_is_unused, columns, schema))
-    sample = source.sample(input.rows)
-    renamed = _rename(source, sample, columns, schema)
-    sample = sample.rename_columns([renamed[name] for name in sample.column_names])
-    sources = {new: old for old, new in renamed.items()}
-
-    if schema is None:
-        others = [name for name, role in roles.named_columns(columns) if role != "number"]
-        maybe = [name for name in sample.column_names if not find_name(name, others)]
-    else:
-        maybe = [name for name in schema.named("number", "label") if name in sample.column_names]
-    decimal = roles.choose_decimal(sample.select(maybe), input, source.name)
-    chosen = schema is None
-    if schema is None:
-        to_numbers = partial(cells.to_numbers, decimal=decimal, thousands=input.thousands)
-        needed = bool(need_label)
-        found = roles.choose_columns(sample, columns, to_numbers, task, needed, source.name)
-        opaque = {renamed[name] for name in source.opaque}
-        found = tuple(Column(c.name, "ignored") if c.name in opaque else c for c in found)
-        schema = Schema(found, task)
-
-    if ids:
-        present = [c.name for c in schema.columns if c.role == "id" and c.name in sources]
-        unknown = sources.keys() - {column.name for column in schema.columns}
-        extra = [*extra, *present, *(n for n in sources if n in unknown and roles.is_row_id(n))]
-    labelled = schema.label in sources if need_label is None else need_label
-    wanted = delivered(schema, labelled, extra)
-    found_as = (find_name(column.name, list(sources)) or column.name for column in wanted.columns)
-    origins = tuple(sources.get(name, name) for name in found_as)
-    reading = Reading(wanted, origins, decimal, input.thousands, input.bad_rows == "skip")
-    replace(reading, sources=tuple(c.name for c in wanted.columns)).locate(
-        list(sources), source.name
-    )
-    pieces = _first_rows(source.pieces, input.rows, reading)
-
-    if (label := wanted.label) and schema.task != "regression":
-        values = labels.commonest(sample[label])
-        if _needs_scan(values, schema, columns, chosen):
-            values = _scan_labels(source, pieces, sources[label], values, schema.task)
-        classes = schema.classes
-        if chosen:
-            classes = roles.choose_classes(values, columns, task, label, source.name)
-            schema = replace(schema, classes=classes)
-        elif schema.task == "binary":
-            classes = labels.respell(classes, values)
-        reading = replace(reading, schema=replace(wanted, classes=classes))
-    return Log(source.name, schema, _marked(pieces, reading), reading, source.header, source.suffix)
-
-
-def _is_unused(settings: ColumnSettings, schema: Schema | None, name: str) -> bool:
-    if schema:
-        return find_name(name, schema.named(*FEATURES, "label")) is None
-    return find_name(name, settings.ignore) is not None
-
-
-def _rename(
-    source: Source, sample: pa.Table, settings: ColumnSettings, schema: Schema | None
-) -> dict[str, str]:
-    """The name to use for each column of the source."""
-    names = list(source.names)
-    if settings.names:
-        if len(settings.names) != len(names):
-            raise InputError(
-                f"{source.name} has {len(names)} columns, but columns.names has "
-                f"{len(settings.names)}. Name them all."
-            )
-        names = list(settings.names)
-    elif roles.is_unnamed(names):
-        names = roles.criteo_names(sample.select(names)) or names
-    folders = [*source.folders, *source.outer_folders]
-
-    usual = [*roles.COUNTS, *roles.TOKENS, "label"]
-    if schema:
-        usual = [column.name for column in schema.columns]
-        features = [name for name in schema.named(*FEATURES) if name not in folders]
-        matched = sum(find_name(name, names) is not None for name in features)
-        # Names that count the columns shift when the label is absent, so they cannot be trusted.
-        counted = roles.is_unnamed(names) and names[0] in ("column_1", "_c0", "0")
-        unrelated = not matched and (roles.is_unnamed(features) or roles.is_unnamed(source.names))
-        if counted or unrelated:
-            names = roles.match_positions(schema, len(names), folders, source.name)
-    elif not all(find_name(name, names) for name in usual[:-1]):
-        usual = []
-    names += folders
-    spelled = {find_name(name, names): name for name in usual if name not in names}
-    names = [name if name in usual else spelled.get(name, name) for name in names]
-    check_distinct(names, source.name)
-    return dict(zip([*source.names, *folders], names, strict=True))
-
-
-def _first_rows(pieces: list[Piece], rows: int | None, reading: Reading) -> list[Piece]:
-    """The pieces that hold the first `rows` rows."""
-    if rows is None:
-        return pieces
-    kept: list[Piece] = []
-    for piece in pieces:
-        count = piece.count(rows, reading)
-        if count >= rows:
-            size = min(piece.size, piece.size * rows // max(piece.estimated_rows, 1) + 1)
-            return [*kept, replace(piece, limit=rows, estimated_rows=rows, size=size)]
-        kept.append(replace(piece, estimated_rows=count))
-        rows -= count
-    return kept
-
-
-def _needs_scan(values: list[str], schema: Schema, settings: ColumnSettings, chosen: bool) -> bool:
-    """Whether the first rows leave the classes open, as in a log sorted by its label."""
-    if chosen and settings.classes:
-        return False
-    if schema.task == "multiclass":
-        return chosen
-    seen = set(map(labels.spelling, values))
-    # A non-click implies its click, but 1 may go with 0 or with -1.
-    return len(seen) < 2 and ("1" in seen or not labels.usual_pair(seen))
-
-
-def _scan_labels(
-    source: Source, pieces: list[Piece], label: str, values: list[str], task: Task
-) -> list[str]:
-    """The label's values: all of them, or for a binary task enough to know both."""
-    seen = Counter(values)
-    for piece in reversed(pieces):
-        for batch in piece.batches(source.as_text([label])):
-            seen.update(labels.commonest(batch.table[label]))
-            if len(set(map(labels.spelling, seen))) > (
-                1 if task == "binary" else roles.MOST_CLASSES
-            ):
-                return list(seen)
-    return list(seen)
-
-
-def _marked(pieces: list[Piece], reading: Reading) -> list[Piece]:
-    """The pieces with their fingerprints."""
-    way = repr(reading) + repr(getattr(pieces[0], "layout", ""))
-    base = hashlib.sha256(way.encode(errors="replace")).hexdigest()
-    marked = []
-    for piece in pieces:
-        if (identity := piece.identity()) is not None:
-            digest = hashlib.sha256(ascii((base, identity, piece.limit)).encode()).hexdigest()
-            piece = replace(piece, fingerprint=digest[:32])
-        marked.append(piece)
-    return marked
-
-
-def read_log(
-    data: Any,
-    *,
-    label: str | None = None,
-    rows: int | None = None,
-    blocksize: int | str | None = None,
-    input: InputSettings | dict[str, Any] | None = None,
-    columns: ColumnSettings | dict[str, Any] | None = None,
-) -> dd.DataFrame:
-    """Read a log, with or without labels, as a lazy Dask DataFrame.
-
-    Numbers are floats, categories and ids are text, and the label is 0 or 1. Empty cells are null.
-
-    Parameters
-    ----------
-    data : path, folder, pattern, URL, a list of those, DataFrame or Arrow table
-    label : str, optional
-        The label's column, if it has none of the usual names.
-    rows : int, optional
-        Read only this many first rows.
-    blocksize : int or str, optional
-        Bytes in a partition, such as "32MiB".
-    input, columns : optional
-        The [input] and [columns] settings.
-    """
-    reading = _settings(InputSettings, input, rows=rows, blocksize=blocksize)
-    meaning = _settings(ColumnSettings, columns, label=label)
-    frame = open_log(data, reading, meaning, need_label=None, ids=True).frame()
-    with dask.config.set({"dataframe.convert-string": False}):
-        return frame.map_partitions(_with_nulls, meta=frame._meta, enforce_metadata=False)
-
-
-def _with_nulls(frame: pd.DataFrame) -> pd.DataFrame:
-    """Empty tokens as missing values, which is how pandas' own functions expect them."""
-    text = [name for name, kind in frame.dtypes.items() if kind == pd.ArrowDtype(pa.string())]
-    return frame.assign(**{name: frame[name].mask(frame[name] == "") for name in text})
-
-
-def _settings(kind: Any, given: Any, **options: Any) -> Any:
-    values = dict(given or {}) | {key: value for key, value in options.items() if value is not None}
-    try:
-        return kind(**values)
-    except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        raise InputError(f"Setting {first['loc'][0]}: {first['msg']}.") from None
+    return kind(dict(zip(table.column_names, arrays, strict=True)), copy=False)

@@ -1,7 +1,8 @@
 """Pieces of logs that have types of their own: Parquet files and tables in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Self
@@ -133,14 +134,37 @@ class Slice:
     def __init__(self, table: pa.Table) -> None:
         self.table = table
 
-    def __getstate__(self) -> pa.Buffer:
+    def __reduce__(self) -> tuple[Any, ...]:
+        if id(self) in _LENT:
+            return _borrow, (id(self),)
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, self.table.schema) as writer:
             writer.write_table(self.table)
-        return sink.getvalue()
+        return _receive, (sink.getvalue(),)
 
-    def __setstate__(self, state: pa.Buffer) -> None:
-        self.table = pa.ipc.open_stream(state).read_all()
+
+_LENT: dict[int, Slice] = {}
+
+
+def _borrow(key: int) -> Slice:
+    return _LENT[key]
+
+
+def _receive(stream: pa.Buffer) -> Slice:
+    return Slice(pa.ipc.open_stream(stream).read_all())
+
+
+@contextmanager
+def lent(pieces: Iterable[Piece]) -> Iterator[None]:
+    """While tasks run in this very process, they get rows in memory by reference, not copied."""
+    rows = (piece.rows for piece in pieces if isinstance(piece, MemoryPiece))
+    slices = {id(each): each for each in rows if isinstance(each, Slice)}
+    _LENT.update(slices)
+    try:
+        yield
+    finally:
+        for key in slices:
+            del _LENT[key]
 
 
 @dataclass(frozen=True, kw_only=True)

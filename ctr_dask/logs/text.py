@@ -2,10 +2,11 @@
 
 import codecs
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain
-from typing import IO, Self
+from typing import IO, Any, Self
 
 import numpy as np
 import psutil
@@ -147,22 +148,32 @@ class TextPiece(Piece):
         return lines
 
     def _stream(self, layout: Layout) -> Iterator[tuple[bytes, Callable[[], int], bool]]:
-        with open_text(self.file, layout.encoding) as (stream, stored):
-            stream.read(len(layout.top))
-            lines, rest, at = count_lines(layout.top), b"", 0
-            while at < self.stop:
-                more = stream.read(max(self.blocksize, len(rest)))
-                block = rest + more
-                end = layout.dialect.whole(block) if more else len(block)
-                block, rest = block[:end], block[end:]
-                if block:
-                    yield block, partial(int, lines), at >= self.start
-                    lines += count_lines(block)
-                if not more:
-                    return
+        with (
+            open_text(self.file, layout.encoding) as (stream, stored),
+            ThreadPoolExecutor(1) as pool,
+        ):
+
+            def unpack(rest: bytes, lines: int) -> tuple[bytes, bytes | None, int, int]:
+                """A block, the text after it (None at the end), the lines so far, the offset."""
                 if len(rest) > 2 * MAX_LINE:
                     raise _too_long(self.file, lines + 1)
-                at = min(stored.tell(), self.file.size - 1)
+                more = stream.read(max(self.blocksize, len(rest)))
+                text = rest + more
+                end = layout.dialect.whole(text) if more else len(text)
+                block, offset = text[:end], min(stored.tell(), self.file.size - 1)
+                return block, text[end:] if more else None, lines + count_lines(block), offset
+
+            stream.read(len(layout.top))
+            above, at = count_lines(layout.top), 0
+            coming: Future[Any] | None = pool.submit(unpack, b"", above)
+            while coming:
+                block, rest, lines, offset = coming.result()
+                # Unpacking takes as long as parsing, so the next block's goes on meanwhile.
+                last = rest is None or offset >= self.stop
+                coming = None if last else pool.submit(unpack, rest, lines)
+                if block:
+                    yield block, partial(int, above), at >= self.start
+                above, at = lines, offset
 
 
 # Line counts already made in this process, or skipping rows would read a file once per piece.

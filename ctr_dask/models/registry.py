@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 from typing import Any
 
 from ctr_dask.errors import InputError
+from ctr_dask.lazy import quick_import
 from ctr_dask.logs.schema import Task
 
 SET_BY_TRAINING = {"factor_columns", "n_fields", "class_label"}
@@ -32,7 +32,7 @@ class Family:
 
     def estimator_class(self) -> Any:
         module, name = self.estimator.split(":")
-        return getattr(import_module(module), name)
+        return getattr(quick_import(module), name)
 
 
 FAMILIES = {

@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_limits
 from ctr_dask.models.adaptive import FTRLClassifier
 from ctr_dask.models.online_base import OnlineClassifier
 from ctr_dask.scoring.scorers import MatrixScorer
-from ctr_dask.scoring.scorers import MatrixScorer
 from ctr_dask.training.judging import Verdict, validate
 from ctr_dask.training.learner import Learner
 from ctr_dask.training.prepare import Prepared

@@ -48,7 +48,9 @@ def prepare(problem: Problem) -> Prepared:
     features, train, start = problem.settings.features, problem.train, problem.start
 
     # A minimum count needs exact counts. Step sizes and scaling do not.
-    one_in = int(np.clip(train.expected_rows // ENOUGH_ROWS, 1, 8)) if features.min_count == 1 else 1
+    one_in = (
+        int(np.clip(train.expected_rows // ENOUGH_ROWS, 1, 8)) if features.min_count == 1 else 1
+    )
 
     def scan(featurizer: Featurizer) -> Statistics:
         return train.scan("statistics", Statistics.of, featurizer, problem.n_classes, one_in)

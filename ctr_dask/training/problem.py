@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from importlib import import_module
 from itertools import product
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from ctr_dask.cluster.session import Session
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
+from ctr_dask.lazy import quick_import
 from ctr_dask.models.registry import Candidate
 from ctr_dask.scoring.link import Link
 from ctr_dask.scoring.scorers import Scorer
@@ -104,7 +104,7 @@ def fit(problem: Problem, candidates: list[Candidate]) -> Fitted:
     trainer = candidates[0].family.trainer
     if trainer == "incremental" and problem.settings.train.strategy == "parallel":
         trainer = "parallel"
-    return import_module(f"ctr_dask.training.{trainer}").fit(problem, candidates)
+    return quick_import(f"ctr_dask.training.{trainer}").fit(problem, candidates)
 
 
 def candidates_of(settings: Settings, estimator: Any = None) -> list[Candidate]:

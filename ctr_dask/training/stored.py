@@ -108,15 +108,17 @@ class StoredLog:
     def __init__(
         self, session: Session, log: Log, encoding: Encoding, cluster: ClusterSettings
     ) -> None:
-        self.session, self.log, self.encoding = session, log, encoding
+        self.session, self.encoding = session, encoding
         self.tasks = Tasks(session.client)
-        sources = [piece.fingerprint for piece in log.pieces]
-        cache = cluster.cache if all(sources) else None
+        sources = [piece.fingerprint or "" for piece in log.pieces]
+        self.identity = _digest("".join(sources)) if all(sources) else None
+        cache = cluster.cache if self.identity else None
+        self.log = log if cache else log.bundled()  # A cache is kept by file.
         folders = _anchored(cluster.scratch), _anchored(cache)
         self.place = Place(session.scratch_name, *folders, int(cluster.cache_size))
         how = json.dumps([VERSION, store.STORE_VERSION, asdict(encoding)])
-        self.names = [f"piece-{_digest(how + (each or uuid.uuid4().hex))}" for each in sources]
-        self.identity = _digest("".join(self.names)) if all(sources) else None
+        marks = (piece.fingerprint or uuid.uuid4().hex for piece in self.log.pieces)
+        self.names = [f"piece-{_digest(how + mark)}" for mark in marks]
         self.receipts: dict[int, Receipt] = {}
         self.homes: dict[int, str] = {}
         self._values: dict[str, set[str]] = defaultdict(set)

@@ -10,7 +10,8 @@ from ctr_dask.config import load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.leaks import leaking_columns
-from ctr_dask.logs.log import Log, open_log
+from ctr_dask.logs.log import Log
+from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.schema import Schema
 from ctr_dask.models.registry import Family
 from ctr_dask.report.terminal import print_roles

@@ -1,7 +1,7 @@
 """What jobs that read a log have in common."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
 from pathlib import Path
@@ -14,8 +14,11 @@ from ctr_dask.cluster.tasks import Tasks, merge_all
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import as_text
 from ctr_dask.features.store import MOST_LISTED
-from ctr_dask.logs.log import BadRow, Batch, Log, open_log, write_bad_rows
+from ctr_dask.logs.log import Log
+from ctr_dask.logs.opening import open_log
+from ctr_dask.logs.pieces import BadRow, Batch, write_bad_rows
 from ctr_dask.logs.schema import Schema, Task
+from ctr_dask.logs.tables import lent
 from ctr_dask.settings import Settings
 
 SKIPPED_FILE = "skipped-rows.csv"
@@ -44,10 +47,11 @@ def open_for_model(data: Any, settings: Settings, schema: Schema, **options: Any
 @contextmanager
 def session_for(logs: Sequence[Log], settings: Settings) -> Iterator[Session]:
     """A session whose workers can all see `logs`."""
-    with open_session(settings.cluster) as session:
-        if not session.client.scheduler.address.startswith("inproc:"):
-            pieces = (piece for log in logs for piece in log.pieces)
-            files = {piece.file for piece in pieces if hasattr(piece, "file")}
+    with ExitStack() as loans, open_session(settings.cluster) as session:
+        if session.client.scheduler.address.startswith("inproc:"):
+            loans.enter_context(lent(piece for log in logs for piece in log.pieces))
+        else:
+            files = {file for log in logs for file in log.files}
             urls = sorted(file.system.unstrip_protocol(file.path) for file in files)
             session.check_visible(urls, settings.input.storage_options)
         yield session
@@ -60,6 +64,7 @@ def summarise_log(
 
     Also gives, if bad rows are to be skipped, their count and the side file that holds them.
     """
+    log = log.bundled()
     with session_for([log], settings) as session:
         tasks = Tasks(session.client)
         delayed = log.tasks(_summarise_piece, tasks.keep(partial(_apply, func, args)), name=stage)

@@ -11,7 +11,7 @@ from ctr_dask.archive import write_archive
 from ctr_dask.atomic import replacing
 from ctr_dask.cluster.process import uninterrupted
 from ctr_dask.errors import InputError
-from ctr_dask.logs.log import BadRow, write_bad_rows
+from ctr_dask.logs.pieces import BadRow, write_bad_rows
 from ctr_dask.predictor import MODEL_FILE, Predictor
 from ctr_dask.report.page import render_report
 from ctr_dask.settings import ModelSettings

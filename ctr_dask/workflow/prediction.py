@@ -14,7 +14,7 @@ from ctr_dask.config import Config, load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.logs.cells import to_text
 from ctr_dask.logs.frames import find_name
-from ctr_dask.logs.log import BadRow, Batch
+from ctr_dask.logs.pieces import BadRow, Batch
 from ctr_dask.logs.schema import Schema
 from ctr_dask.logs.writing import Files, ParquetFiles, TextFiles, csv_records
 from ctr_dask.predictor import Predictor, as_predictor
@@ -65,6 +65,7 @@ def predict(
         raise InputError(f"Cannot write predictions to {path}. End its name in .csv or .parquet.")
     predictor, asked = as_predictor(model), settings.columns.ids
     log = open_for_model(data, settings, predictor.schema, need_label=False, ids=True, extra=asked)
+    log = log.bundled()
     ids = [c.name for c in log.columns if c.role == "id" or find_name(c.name, asked)]
     names = _names(ids, predictor.schema)
     side_file = path.with_name(f"{path.name}.{SKIPPED_FILE}")

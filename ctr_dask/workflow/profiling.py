@@ -11,7 +11,8 @@ from ctr_dask.atomic import replacing
 from ctr_dask.config import Config, load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.features.hashing import hash_tokens
-from ctr_dask.logs.log import Log, open_log
+from ctr_dask.logs.log import Log
+from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.profile import Profiler, collisions
 from ctr_dask.logs.schema import Task
 from ctr_dask.models.registry import Candidate
@@ -77,7 +78,7 @@ def _profile(
 def _check_page(out: Path, log: Log) -> None:
     if out.is_dir():
         raise InputError(f"{out} is a folder. Name a file for the page, such as profile.html.")
-    for path in {piece.file.path for piece in log.pieces if hasattr(piece, "file")}:
+    for path in {file.path for file in log.files}:
         with suppress(OSError):
             if out.resolve().samefile(path):
                 raise InputError(f"{out} is part of the log. Name another file for the page.")

@@ -10,7 +10,7 @@ from ctr_dask.config import load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.logs import cells
 from ctr_dask.logs.frames import IF_CODES, find_name
-from ctr_dask.logs.log import open_log
+from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.roles import COUNTS, FEW_VALUES, TOKENS
 from ctr_dask.logs.schema import Task
 from ctr_dask.logs.source import SAMPLE_ROWS

@@ -21,8 +21,9 @@ from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import key_hashes, moments
 from ctr_dask.logs.files import CODECS
 from ctr_dask.logs.frames import Reading
-from ctr_dask.logs.log import BadRow, Batch, Log, open_log
-from ctr_dask.logs.pieces import Piece
+from ctr_dask.logs.log import Log
+from ctr_dask.logs.opening import open_log
+from ctr_dask.logs.pieces import BadRow, Batch, Piece
 from ctr_dask.logs.schema import Task
 from ctr_dask.logs.source import SAMPLE_ROWS
 from ctr_dask.logs.tables import ParquetPiece, footer
@@ -86,8 +87,10 @@ def _write_split(data: Any, folder: Path, task: Task, settings: Settings) -> Spl
         _check_room(folder, log)
         session.check_visible([drafts[0].parent], writable=True)
         files = _files(log, drafts[:-1])
+        plain = all(isinstance(piece, TextPiece) and not piece.streamed for piece in log.pieces)
+        log = log.bundled() if plain else log
         divider = _Divider(Splitter(settings.split, settings.seed), keys, moment, files)
-        work, finish = _plan(session, log, divider)
+        work, finish = _plan(session, log, divider, plain)
         rows, skipped = write_in_order(session, "split", log, work, files, drafts[-1], finish)
     counts = dict(zip(PART_NAMES, rows, strict=True))
     return SplitFiles(paths[0], paths[1], paths[2], counts, skipped, side_file if skipped else None)
@@ -128,7 +131,7 @@ def _check_folder(folder: Path, suffix: str) -> None:
 
 
 def _check_room(folder: Path, log: Log) -> None:
-    needed = sum(piece.size for piece in log.pieces if hasattr(piece, "file"))
+    needed = sum(piece.size for piece in log.pieces) if log.files else 0
     if needed > (free := shutil.disk_usage(folder).free):
         raise InputError(
             f"The split needs about {needed / 1e6:,.0f} MB in {folder}, and {free / 1e6:,.0f} MB "
@@ -181,7 +184,7 @@ class _Divider:
         return Share(self.files.segments(map(by_part, batches), spool), rows, skipped)
 
 
-def _plan(session: Session, log: Log, divider: _Divider) -> tuple[list[Any], Any]:
+def _plan(session: Session, log: Log, divider: _Divider, plain: bool) -> tuple[list[Any], Any]:
     """The tasks and the `finish` of `write_in_order`.
 
     A row's part depends on how many come before it. A block of plain text waits in memory until
@@ -189,7 +192,7 @@ def _plan(session: Session, log: Log, divider: _Divider) -> tuple[list[Any], Any
     """
     split, pieces = divider.splitter.settings, log.pieces
     from_end = split.by == "time" and not split.column
-    if not from_end and all(isinstance(p, TextPiece) and not p.streamed for p in pieces):
+    if plain and not from_end:
         return log.raw_tasks(partial(_check_piece, divider), name="read"), divider.divide
     counts = [0] * len(pieces)
     if not split.keys and split.validation_after is None:
@@ -205,7 +208,7 @@ def _count_rows(session: Session, log: Log, numbers: Sequence[int]) -> list[int]
         return []
     tasks, pieces, counts = Tasks(session.client), log.pieces, []
     # Only parsing tells which rows will be skipped.
-    if log.reading.skip or not hasattr(pieces[0], "file"):
+    if log.reading.skip or not log.files:
         work = log.tasks(_count_batches, name="count", only=numbers)
     else:
         work = [delayed(partial(_count, pieces[n], log.reading), name="count")() for n in numbers]

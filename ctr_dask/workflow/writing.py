@@ -18,7 +18,8 @@ from ctr_dask.cluster.process import uninterrupted, unwinding_on_sigterm
 from ctr_dask.cluster.session import Session
 from ctr_dask.cluster.tasks import Tasks, ahead
 from ctr_dask.errors import InputError
-from ctr_dask.logs.log import BadRow, Log, write_bad_rows
+from ctr_dask.logs.log import Log
+from ctr_dask.logs.pieces import BadRow, write_bad_rows
 from ctr_dask.logs.writing import Files, ParquetFiles, Segment, TextFiles
 from ctr_dask.workflow.outputs import output_folder
 
@@ -43,7 +44,7 @@ def local_path(out: str | os.PathLike[str]) -> Path:
 
 def check_outputs(log: Log, paths: Sequence[Path]) -> None:
     """Refuse to replace a folder, or a file of the log under any of its names."""
-    inputs = {piece.file for piece in log.pieces if hasattr(piece, "file")}
+    inputs = log.files
     local = [file.path for file in inputs if "file" in file.system.protocol]
     for path in filter(Path.exists, paths):
         if path.is_dir():
@@ -137,7 +138,7 @@ def write_in_order(
 
 
 def _a_few_at_a_time(session: Session, log: Log, delayed: Sequence[Any]) -> Iterator[Future]:
-    if not hasattr(log.pieces[0], "file"):  # A DataFrame's partitions may share their work.
+    if not log.files:  # A DataFrame's partitions may share their work.
         return Tasks(session.client).in_order(delayed)
     started = (
         session.client.compute(task, optimize_graph=False, priority=-number)

@@ -2,7 +2,7 @@ import dask
 import pyarrow as pa
 import pytest
 
-from ctr_dask.logs.log import open_log
+from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.settings import ColumnSettings, InputSettings
 
 

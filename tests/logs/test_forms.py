@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ctr_dask.logs.log import read_log
+from ctr_dask.logs.opening import read_log
 
 TOKENS = ["a", "b c", "007", "1e5", "", "NA", "é語", "x,y", "p;q", "u|v", 'say "hi"', "t\tu"]
 BROKEN = ["one\ntwo", 'a\r\n"b",\n\nc']

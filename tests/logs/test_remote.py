@@ -9,7 +9,7 @@ import pytest
 from distributed import Client
 
 from ctr_dask.errors import InputError
-from ctr_dask.logs.log import open_log
+from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.settings import InputSettings
 
 SECRET = "not-for-printing"

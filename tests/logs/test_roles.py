@@ -10,7 +10,7 @@ import pytest
 
 from ctr_dask.errors import InputError
 from ctr_dask.logs.frames import conform
-from ctr_dask.logs.log import open_log
+from ctr_dask.logs.opening import open_log
 
 
 def criteo_rows(labelled=True):

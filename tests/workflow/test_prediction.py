@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from ctr_dask import InputError, predict, read_log, run
+from ctr_dask import InputError, create_split, predict, read_log, run
 
 SMALL = {"progress": "none", "blocksize": "8KiB"}
 QUICK = {"progress": "none", "features": {"bits": 12}, "train": {"epochs": 1}}
@@ -119,3 +119,22 @@ def test_bad_outputs_are_refused(shop, model, tmp_path):
     with pytest.raises(InputError, match=r"\.csv or \.parquet"):
         predict(model, path, tmp_path / "p.xlsx", **SMALL)
     assert len(read(path).columns) == 4
+
+
+def test_many_tiny_files_act_as_one(log, tmp_path):
+    lines = log.read_text().splitlines(True)[:8000]
+    lines[6543] = "broken\n"
+    (tmp_path / "one.tsv").write_text("".join(lines))
+    (tmp_path / "many").mkdir()
+    for part in range(80):
+        (tmp_path / f"many/{part}.tsv").write_text("".join(lines[100 * part :][:100]))
+    options = {"input": {"bad_rows": "skip", "blocksize": "1MB"}, "progress": "none"}
+    made = []
+    for name in "one.tsv", "many":
+        out = tmp_path / f"out-{name}"
+        run(tmp_path / name, out, **options)
+        predict(out, tmp_path / name, out / "p.csv", **options)
+        create_split(tmp_path / name, out, **options)
+        made.append([(out / file).read_bytes() for file in ("model.ctr", "p.csv", "test.tsv")])
+    assert made[0] == made[1]
+    assert made[1][1].splitlines()[1 + 6543] == b'""'
