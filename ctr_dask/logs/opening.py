@@ -42,7 +42,8 @@ def open_log(
     ----------
     data : path, folder, pattern, URL, a list of those, DataFrame or Arrow table
     schema : Schema, optional
-        The roles to use. Columns are matched to it and `columns` gives only their `names`.
+        The roles to use. Columns are matched to it and `columns` gives only their `names` and
+        `time_format`.
     need_label : bool or None
         If false, the label and the weight are neither needed nor delivered. If None, they are
         delivered if the log has them.
@@ -80,7 +81,7 @@ def open_log(
         unknown = sources.keys() - {column.name for column in schema.columns}
         extra = [*extra, *present, *(n for n in sources if n in unknown and roles.is_row_id(n))]
     labelled = schema.label in sources if need_label is None else need_label
-    wanted = delivered(schema, labelled, extra)
+    wanted = roles.with_time_format(delivered(schema, labelled, extra), sample, columns.time_format)
     found_as = (find_name(column.name, list(sources)) or column.name for column in wanted.columns)
     origins = tuple(sources.get(name, name) for name in found_as)
     reading = Reading(wanted, origins, decimal, input.thousands, input.bad_rows == "skip")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -321,6 +322,19 @@ def _time_format(
             f"written. Say how, as in --set columns.time_format='{[*fitting, '%d/%m/%Y'][0]}'."
         )
     return None
+
+
+def with_time_format(schema: Schema, sample: pa.Table, time_format: str | None) -> Schema:
+    """`schema`, reading as `time_format` those times that this log writes so."""
+
+    def written(column: Column) -> Column:
+        if not (time_format and column.role == "time" and column.name in sample.column_names):
+            return column
+        values = _filled(cells.to_text(sample[column.name]))
+        fits = len(values) and _fits(values, time_format, False)
+        return replace(column, time_format=time_format) if fits else column
+
+    return replace(schema, columns=tuple(map(written, schema.columns)))
 
 
 def _fits(values: Cells, time_format: str, recent: bool) -> bool:

@@ -199,6 +199,10 @@ def test_splits_by_key_and_by_time():
     assert "split by time" in by_user["notes"][0]
     by_time = run(frame, split={"column": "shown", "test_after": "2026-01-04"}, **QUIET).metrics
     assert by_time["rows"]["test"] == (frame.shown > "2026-01-04").sum() and not by_time["notes"]
+    model, dotted = run(frame, **QUIET).predictor, frame.shown.dt.strftime("%d.%m.%Y %H:%M")
+    told = {"columns": {"time_format": "%d.%m.%Y %H:%M"}, **QUIET}
+    loss = evaluate_predictor(model, frame.assign(shown=dotted), **told).log_loss
+    assert loss == evaluate_predictor(model, frame, **QUIET).log_loss
     with pytest.raises(InputError, match="no test rows"):
         run(frame, split={"column": "shown", "test_after": "2027-01-01"}, **QUIET)
 
