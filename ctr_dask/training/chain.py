@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import cycle
 
 import numpy as np
@@ -61,22 +61,21 @@ def advance(
     feed: Feed,
     stop: int,
     snapshot_seconds: float,
-    on_snapshot: Callable[[list[Learner]], None] = lambda learners: None,
+    on_snapshot: Callable[[list[Learner]], None],
+    stretch: Callable[..., list[Learner]],
 ) -> list[Learner]:
     """Copies of `learners`, which are all at one step, trained on up to block number `stop`.
 
     They are fetched now and then. Such a snapshot is where training starts again if a worker is
-    lost, and it is given to `on_snapshot`, to be a checkpoint.
+    lost, and it is given to `on_snapshot`, to be a checkpoint. `stretch` trains between two.
     """
     stored = feed.subset.stored
     rows = (stop - learners[0].step) * feed.n_rows // feed.n_blocks
     before = stored.session.timings.get("train", 0.0)
     with stored.session.stage("train", rows=rows) as stage:
-        progress, seconds = _Progress(stage, learners[0].rows_seen), snapshot_seconds
+        progress, seconds = Progress(stage, learners[0].rows_seen), snapshot_seconds
         while learners[0].step < stop:
-            learners = stored.recovering(
-                lambda: _stretch(learners, feed, stop, seconds, progress)  # noqa: B023
-            )
+            learners = stored.recovering(partial(stretch, learners, feed, stop, seconds, progress))
             if learners[0].step < stop:
                 paused = time.monotonic()
                 on_snapshot(learners)
@@ -89,7 +88,9 @@ def advance(
 
 
 @dataclass
-class _Progress:
+class Progress:
+    """Shows each row once, also where a lost worker has training repeat it."""
+
     stage: Stage
     rows_seen: int
 
@@ -98,8 +99,8 @@ class _Progress:
         self.rows_seen = max(self.rows_seen, rows_seen)
 
 
-def _stretch(
-    learners: list[Learner], feed: Feed, stop: int, seconds: float, progress: _Progress
+def stretch(
+    learners: list[Learner], feed: Feed, stop: int, seconds: float, progress: Progress
 ) -> list[Learner]:
     """Train for about `seconds`, and fetch the learners."""
     stored = feed.subset.stored

@@ -1,6 +1,6 @@
 """The default trainer: epochs of `Incremental`, until the validation rows stop improving."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ctr_dask.models.registry import Candidate
 from ctr_dask.scoring.scorers import Scorer
-from ctr_dask.training.chain import Feed, advance
+from ctr_dask.training.chain import Feed, advance, stretch
 from ctr_dask.training.judging import Verdict, search_table, validate
 from ctr_dask.training.learner import Learner
 from ctr_dask.training.prepare import prepare
@@ -62,6 +62,8 @@ class Trial:
 class Trainer:
     """Takes trials through a problem's rows. Statistics are computed once, and blocks shared."""
 
+    stretch: Callable[..., list[Learner]] = staticmethod(stretch)
+
     def __init__(self, problem: Problem) -> None:
         self.problem, self.prepared = problem, prepare(problem)
         self.prior = problem.prior(self.prepared.label_weights)
@@ -86,6 +88,15 @@ class Trainer:
         restored = {name: make_learner(*args).restore(saved[name]) for name in ("learner", "best")}
         return Trial(candidate, **{**saved, **restored})
 
+    def resume(self, candidates: list[Candidate], saved: Any) -> list[Any]:
+        """A trial for each candidate, from a checkpoint's progress if there is any."""
+        trials = [
+            self.start(each, saved[n] if saved else None) for n, each in enumerate(candidates)
+        ]
+        if saved:
+            self.problem.session.say(f"Resuming after {trials[0].learner.rows_seen:,} rows.")
+        return trials
+
     def advance(
         self, trials: list[Trial], stop: int, on_snapshot: Callable[[], None] = lambda: None
     ) -> None:
@@ -99,11 +110,9 @@ class Trainer:
             adopt(learners)
             on_snapshot()
 
-        feed, seconds = (
-            self.feed(trials[0].candidate),
-            self.problem.settings.train.checkpoint_seconds,
-        )
-        adopt(advance([trial.learner for trial in trials], feed, stop, seconds, snapshot))
+        feed, learners = self.feed(trials[0].candidate), [trial.learner for trial in trials]
+        seconds = self.problem.settings.train.checkpoint_seconds
+        adopt(advance(learners, feed, stop, seconds, snapshot, self.stretch))
 
     def scorer(self, trial: Trial) -> Scorer:
         """The trial's model as it is now."""
@@ -146,6 +155,14 @@ class Trainer:
         scorer = recipe.scorer(best.estimator)
         return Fitted(self._settled(candidate), scorer, self.prior, record, state)
 
+    def best(self, trials: Sequence[Trial]) -> Fitted:
+        """The best trial's model, with the table of all if there are several."""
+        ranked = sorted(trials, key=lambda trial: trial.best_order)
+        fitted = self.fitted(ranked[0])
+        if len(ranked) > 1:
+            fitted.record["search"] = search_table([trial.standing() for trial in ranked])
+        return fitted
+
     def _settled(self, candidate: Candidate) -> Candidate:
         """The candidate with rates to suit the log's size. A continued model keeps its own."""
         small = self.prepared.rows * MOST_EPOCHS <= ROWS_FOR_EPOCHS
@@ -155,12 +172,6 @@ class Trainer:
 def fit(problem: Problem, candidates: list[Candidate]) -> Fitted:
     saved = problem.checkpoint.load()
     trainer = Trainer(problem)
-    trials = [trainer.start(each, saved[n] if saved else None) for n, each in enumerate(candidates)]
-    if saved:
-        problem.session.say(f"Resuming after {trials[0].learner.rows_seen:,} rows.")
+    trials = trainer.resume(candidates, saved)
     trainer.run_epochs(trials, ranking=len(trials) > 1)
-    ranked = sorted(trials, key=lambda trial: trial.best_order)
-    fitted = trainer.fitted(ranked[0])
-    if len(ranked) > 1:
-        fitted.record["search"] = search_table([trial.standing() for trial in ranked])
-    return fitted
+    return trainer.best(trials)

@@ -1,7 +1,6 @@
 """The parallel trainer: shards that merge in rounds, and L-BFGS to finish linear models."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +9,6 @@ from ctr_dask.models.registry import Candidate
 from ctr_dask.training import shards
 from ctr_dask.training.full_batch import finish
 from ctr_dask.training.incremental import Trainer, Trial
-from ctr_dask.training.judging import search_table
 from ctr_dask.training.merging import allocate
 from ctr_dask.training.problem import Fitted, Problem
 
@@ -35,6 +33,8 @@ class ShardedTrial(Trial):
 class ShardedTrainer(Trainer):
     """A trainer whose every step is a round of `n_shards` shards."""
 
+    stretch = staticmethod(shards.stretch)
+
     def __init__(self, problem: Problem, n_shards: int) -> None:
         super().__init__(problem)
         self.n_shards = n_shards
@@ -48,22 +48,6 @@ class ShardedTrainer(Trainer):
         trial = super().start(candidate, saved or None)
         allocate(trial.learner, self.prepared.featurizer.n_columns)
         return ShardedTrial(**vars(trial), scores=finished[0], passes=finished[1])
-
-    def advance(
-        self, trials: list[Trial], stop: int, on_snapshot: Callable[[], None] = lambda: None
-    ) -> None:
-        feed, learners = self.feed(trials[0].candidate), [trial.learner for trial in trials]
-        seconds = self.problem.settings.train.checkpoint_seconds
-        timings = self.problem.session.timings
-        before = timings.get("train", 0.0)
-        for snapshot in shards.advance(learners, feed, stop, seconds):
-            for trial, learner in zip(trials, snapshot, strict=True):
-                trial.learner = learner
-            if snapshot[0].step < stop:
-                on_snapshot()
-        # Short epochs never reach a snapshot, but their time adds up.
-        if not seconds or timings["train"] // seconds > before // seconds:
-            on_snapshot()
 
     def finish(self, trial: ShardedTrial) -> None:
         """Replace the trial's best linear model by a better one."""
@@ -81,9 +65,7 @@ def fit(problem: Problem, candidates: list[Candidate]) -> Fitted:
     n_shards = settings.shards or 1
     saved = problem.checkpoint.load()
     trainer = ShardedTrainer(problem, n_shards)
-    trials = [trainer.start(each, saved[n] if saved else None) for n, each in enumerate(candidates)]
-    if saved:
-        problem.session.say(f"Resuming after {trials[0].learner.rows_seen:,} rows.")
+    trials = trainer.resume(candidates, saved)
     if linear := candidates[0].name in LINEAR:
         trainer.most_epochs = settings.epochs or 1
     trainer.run_epochs(list(trials), ranking=len(trials) > 1 and not linear)
@@ -94,15 +76,12 @@ def fit(problem: Problem, candidates: list[Candidate]) -> Fitted:
                 saved_at = time.monotonic()
             trainer.finish(trial)
 
-    winner, *_ = ranked = sorted(trials, key=lambda trial: trial.best_order)
-    fitted = trainer.fitted(winner)
+    winner, fitted = min(trials, key=lambda trial: trial.best_order), trainer.best(trials)
     fitted.record["training"] |= {
         "shards": n_shards,
         "rounds": winner.learner.step,
         "passes": len(winner.epochs) + winner.passes,
     }
-    if len(ranked) > 1:
-        fitted.record["search"] = search_table([trial.standing() for trial in ranked])
     return fitted
 
 

@@ -5,15 +5,14 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import count
 
 import numpy as np
 from distributed import Future
 
-from ctr_dask.cluster.session import Stage
 from ctr_dask.cluster.tasks import ahead
-from ctr_dask.training.chain import PAUSE_SHARE, Feed
+from ctr_dask.training.chain import Feed, Progress
 from ctr_dask.training.learner import Learner
 from ctr_dask.training.merging import NarrowBlock, Replica
 from ctr_dask.training.mixing import STRATA, mixed_blocks
@@ -79,28 +78,8 @@ def deal(n_rows: int, n_shards: int, n_rounds: int, seed: int, step: int) -> lis
     return [stripes[shard::n_shards] for shard in range(n_shards)]
 
 
-def advance(
-    learners: list[Learner], shards: Shards, stop: int, snapshot_seconds: float
-) -> Iterator[list[Learner]]:
-    """Train copies of `learners` up to round `stop`, yielding them now and then, and at the end.
-
-    Training starts again from the latest such snapshot if a worker is lost.
-    """
-    stored, seconds = shards.subset.stored, snapshot_seconds
-    rows = (stop - learners[0].step) * shards.n_rows // shards.n_blocks
-    with stored.session.stage("train", rows=rows) as stage:
-        first_row = learners[0].rows_seen
-        while learners[0].step < stop:
-            work = partial(_stretch, learners, shards, stop, seconds, stage, first_row)
-            learners = stored.recovering(work)
-            paused = time.monotonic()
-            yield learners
-            if snapshot_seconds >= 1:
-                seconds = max(snapshot_seconds, (time.monotonic() - paused) / PAUSE_SHARE)
-
-
-def _stretch(
-    learners: list[Learner], shards: Shards, stop: int, seconds: float, stage: Stage, first_row: int
+def stretch(
+    learners: list[Learner], shards: Shards, stop: int, seconds: float, progress: Progress
 ) -> list[Learner]:
     """Train for about `seconds`, and fetch the learners."""
     subset, tasks = shards.subset, shards.subset.stored.tasks
@@ -138,8 +117,7 @@ def _stretch(
     for news in ahead(rounds(), 1):
         for each in news:
             tasks.finish(each)
-        rows_seen, losses = tasks.fetch(news[0])
-        stage.advance(max(0, rows_seen - first_row - stage.rows), **losses)
+        progress.show(*tasks.fetch(news[0]))
     return tasks.fetch(replicas[min(replicas)]).learners
 
 
