@@ -7,6 +7,8 @@ from typing import Literal
 from ctr_dask.metrics.sums import Result
 from ctr_dask.report.formats import money, number, percent, score, span, times
 
+ROUNDING = 1e-12  # A model that equals the baseline differs from it by about this much.
+
 Tone = Literal["good", "unsure", "bad"]
 
 # By task: the constant to beat, and the loss to beat it in.
@@ -97,9 +99,9 @@ def _against_baseline(loss: float, to_beat: float | None, baseline: Result) -> t
         return "unsure", "Scored, with no baseline to compare"
     # An interval of None means too few rows to tell.
     low, high = baseline.get("model_gain_interval", [to_beat - loss] * 2) or (0, 0)
-    if low > 0:
+    if low > ROUNDING:
         return "good", "Better than the baseline"
-    if high < 0:
+    if high < -ROUNDING:
         return "bad", "Worse than the baseline"
     return "unsure", "Not clearly better than the baseline"
 

@@ -28,7 +28,7 @@ def test_the_page_follows_a_run_and_leads_to_dasks_own(page):
         expect(page.locator(selector)).to_contain_text(text, timeout=30_000)
 
     errors, requests = [], []
-    page.on("pageerror", errors.append)
+    page.on("pageerror", lambda error: errors.append(error))
     page.on("request", lambda request: requests.append(request.url))
     with open_session(ClusterSettings(dashboard="127.0.0.1:0", progress="none")) as session:
         page.goto(session.dashboard_url)

@@ -53,8 +53,11 @@ def test_least_squares_matches_scikit_learn(case, lazy):
     given = (da.from_array(X, (len(X) // 11 + 1, 30)), da.from_array(y, 77)) if lazy else (X, y)
     model = LinearRegression().fit(*given)
     np.testing.assert_allclose(model.coef_, expected, rtol=1e-6, atol=1e-7)
-    theirs = linear_model.LinearRegression().fit(X, y)
-    np.testing.assert_allclose(model.predict(X), theirs.predict(X), atol=1e-3)
+    if case == "collinear near 1e9":  # Older scikit-learn takes the rounding for a real column.
+        theirs = (X - X.mean(axis=0)) @ expected + y.mean()
+    else:
+        theirs = linear_model.LinearRegression().fit(X, y).predict(X)
+    np.testing.assert_allclose(model.predict(X), theirs, atol=1e-3)
 
 
 @pytest.mark.parametrize("case", CASES)
