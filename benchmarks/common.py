@@ -70,4 +70,4 @@ def gigabytes(cost: Any) -> str:
 
 
 def median_run(runs: Sequence[Any]) -> Any:
-    return sorted(runs, key=lambda run: run.wall_seconds)[len(runs) // 2]
+    return sorted(runs, key=lambda run: run.wall_seconds)[(len(runs) - 1) // 2]

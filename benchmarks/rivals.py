@@ -24,7 +24,8 @@ from ctr_dask import generate_log
 
 FIELDS = peer.COUNT_NAMESPACES + peer.TOKEN_NAMESPACES
 PAIRS = [(6, 9), (14, 17), (17, 20), (22, 23), (9, 14), (1, 2)]  # Of the columns C1 to C26.
-LOW_RANK = ["-l", "0.1", "--l2", "1e-8"]
+# The best of nine settings each. Over all 39 columns, both are hard to keep from diverging.
+LRQ, LRQFA = ["-l", "0.1", "--l2", "1e-3"], ["--adaptive", "-l", "0.02"]
 
 
 class Rivals:
@@ -68,12 +69,10 @@ class Rivals:
 
     def fm(self) -> None:
         # --lrq joins two namespaces, so all features go into the one that it joins with itself.
-        self._versus(
-            "fm / --lrq, rank 8", ["--model", "fm"], self._peer(["--lrq", "  8", *LOW_RANK])
-        )
+        self._versus("fm / --lrq, rank 8", ["--model", "fm"], self._peer(["--lrq", "  8", *LRQ]))
 
     def ffm(self) -> None:
-        theirs = self._peer(["--lrqfa", f"{FIELDS}4", *LOW_RANK], spaced=True)
+        theirs = self._peer(["--lrqfa", f"{FIELDS}4", *LRQFA], spaced=True)
         self._versus("ffm / --lrqfa, rank 4", ["--model", "ffm"], theirs)
 
     def trees(self) -> None:
