@@ -75,8 +75,8 @@ class Rivals:
         theirs = self._peer(["--lrqfa", f"{FIELDS}4", *LRQFA], spaced=True)
         self._versus("ffm / --lrqfa, rank 4", ["--model", "ffm"], theirs)
 
-    def trees(self) -> None:
-        for model in ("tree", "forest", "boosted"):
+    def models(self) -> None:
+        for model in ("sgd", "adagrad", "ftrl", "fm", "ffm", "tree", "forest", "boosted"):
             warm_up(self.folder, "--model", model)
             cost, metrics = train(self.log, self.out, "--model", model)
             _report(model, cost, metrics["test"]["log_loss"])

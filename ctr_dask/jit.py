@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from llvmlite import ir
@@ -20,6 +21,12 @@ def kernel(func: Function, **options: Any) -> Function:
     except RuntimeError:
         # No writable cache folder: a slow start beats a failed import.
         return compile_with()(func)
+
+
+def is_compiled(func: Any) -> bool:
+    """Whether a `kernel` has been compiled, in this process or by an earlier one."""
+    folder = func.stats.cache_path
+    return bool(func.signatures or (folder and any(Path(folder).glob(f"*.{func.__name__}-*.nbi"))))
 
 
 def vector_kernel(func: Function) -> Function:

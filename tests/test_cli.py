@@ -27,6 +27,13 @@ def test_demo_as_a_process(tmp_path):
     assert not list((tmp_path / "scratch").iterdir())
 
 
+def test_only_the_first_run_says_that_it_compiles(log, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "kernels"))
+    command = [sys.executable, "-m", "ctr_dask", "run", log, "--rows", "2000", "--out", tmp_path]
+    runs = [subprocess.run(command, capture_output=True, text=True, check=True) for _ in range(2)]
+    assert ["compiles" in done.stderr for done in runs] == [True, False]
+
+
 def test_help_imports_nothing_heavy():
     code = "import sys; from ctr_dask.cli import dispatch; dispatch(['-h']); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -10,13 +10,23 @@ from ctr_dask.config import load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.leaks import leaking_columns
+from ctr_dask.jit import is_compiled
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.schema import Schema
 from ctr_dask.models.registry import Family
 from ctr_dask.report.terminal import print_roles
 from ctr_dask.settings import Settings
-from ctr_dask.split import TEST, TRAIN, VALIDATION, Selection, Splitter, find_column, split_columns
+from ctr_dask.split import (
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Selection,
+    Splitter,
+    find_column,
+    scatter,
+    split_columns,
+)
 from ctr_dask.training.checkpoint import Checkpoint
 from ctr_dask.training.problem import Problem
 from ctr_dask.training.stored import StoredLog
@@ -106,6 +116,8 @@ def _start(request: Request, stack: ExitStack) -> Job:
     if settings.cluster.progress in ("auto", "bars"):
         print_roles(log.schema)
     session = stack.enter_context(session_for(logs, settings))
+    if session.started_here and not is_compiled(scatter):
+        session.say("The first run after installing compiles its inner loops, so it takes longer.")
     if settings.train.strategy == "parallel" and not settings.train.shards:
         # Now, because the count decides the model, and workers may come and go.
         settings = load_settings(settings, {"train.shards": sum(session.workers().values())})
