@@ -11,7 +11,6 @@ from typing import Any
 from ctr_dask.archive import read_archive
 from ctr_dask.config import Config, load_settings
 from ctr_dask.errors import InputError
-from ctr_dask.models.registry import FAMILIES
 from ctr_dask.predictor import MODEL_FILE, Predictor, load_predictor
 from ctr_dask.settings import Settings
 from ctr_dask.training.problem import Fitted, Problem, candidates_of, fit
@@ -124,7 +123,7 @@ def complete(request: Request, trainer: Callable[[Problem], Fitted]) -> Predicto
     """Carry out a request with `trainer`, and write its results if it names a folder."""
     out, start = request.out, request.start
     with output_folder(out), open_job(request) as job:
-        job, lesson = _with_own_checkpoint(job), _lesson(job)
+        lesson = _lesson(job)
         say = job.problem.session.say
         if out and start and start["in_place"] and lesson and lesson == start["lesson"]:
             # As when a run is killed after it has saved, and is started again.
@@ -142,17 +141,6 @@ def complete(request: Request, trainer: Callable[[Problem], Fitted]) -> Predicto
                 out, job, predictor, state and state | {"train": carried, "lesson": lesson}
             )
     return predictor
-
-
-def _with_own_checkpoint(job: Job) -> Job:
-    """The job, whose checkpoint also knows the command, and the model that is continued."""
-    checkpoint, start = job.problem.checkpoint, job.request.start
-    more = {"start": start and start["identity"], "tested": job.request.tested}
-    checkpoint = replace(checkpoint, job=checkpoint.job | more)
-    if job.request.family not in FAMILIES.values():
-        # The user's own estimator may hold anything, and only pickle could save it all.
-        checkpoint = replace(checkpoint, folder=None)
-    return replace(job, problem=replace(job.problem, checkpoint=checkpoint))
 
 
 def _lesson(job: Job) -> str | None:
@@ -175,10 +163,7 @@ def _remove_drafts(out: Path) -> None:
 def _train(
     data: Any, config: Config, options: dict[str, Any], *, out: Folder | None, **details: Any
 ) -> Predictor:
-    estimator = options.pop("model") if hasattr(options.get("model"), "get_params") else None
-    settings = load_settings(config, options)
-    if estimator is not None:
-        settings = for_own_estimator(settings, estimator)
+    settings, estimator = settings_and_estimator(config, options)
     candidates = candidates_of(settings, estimator)
     for candidate in candidates:
         candidate.check()
@@ -186,14 +171,20 @@ def _train(
     return complete(replace(request, **details), lambda problem: fit(problem, candidates))
 
 
-def for_own_estimator(settings: Settings, estimator: Any) -> Settings:
+def settings_and_estimator(config: Config, options: dict[str, Any]) -> tuple[Settings, Any]:
+    """The settings, and the user's own estimator if the option `model` is one."""
+    estimator = options.get("model")
+    if not hasattr(estimator, "get_params"):
+        return load_settings(config, options), None
+    settings = load_settings(config, options | {"model": None})
     if not hasattr(estimator, "partial_fit"):
         raise InputError(
             f"{type(estimator).__name__} has no partial_fit, so it cannot learn block by block."
         )
     # Many classifiers hold dense arrays several times as wide as the matrix.
     bits = None if "bits" in settings.features.model_fields_set else 18
-    return load_settings(settings, {"features.bits": bits, "model": type(estimator).__name__})
+    changes = {"features.bits": bits, "model": type(estimator).__name__}
+    return load_settings(settings, changes), estimator
 
 
 def _as_overrides(config: Config) -> dict[str, Any]:

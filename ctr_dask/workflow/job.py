@@ -14,7 +14,7 @@ from ctr_dask.jit import is_compiled
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.schema import Schema
-from ctr_dask.models.registry import Family
+from ctr_dask.models.registry import FAMILIES, Family
 from ctr_dask.report.terminal import print_roles
 from ctr_dask.settings import Settings
 from ctr_dask.split import (
@@ -171,16 +171,26 @@ def _split(request: Request, stored: list[StoredLog]) -> Job:
                 f"The log has a time column, {times[0]}, but was split at random. A model is used "
                 "on later rows, so a split by time is the honest test: --set split.by=time."
             )
+    train = train.where(nonclicks=settings.train.keep_nonclicks)
+    problem = Problem(settings, train, validation, _checkpoint(request, stored), request.start)
+    return Job(request, problem, test, stored, notes)
+
+
+def _checkpoint(request: Request, stored: list[StoredLog]) -> Checkpoint:
+    """The job's checkpoint, which knows all that must be the same for a run to resume."""
     data = {
         role: {"name": each.log.name, "rows": each.n_rows, "identity": each.identity}
         for role, each in zip(("training", "validation"), stored, strict=False)
     }
-    job = {"settings": settings.portable(), "data": data}
-    # Rows in memory cannot be recognised again, so training on them keeps no checkpoint.
-    folder = request.out if all(each.identity for each in stored) else None
-    train = train.where(nonclicks=settings.train.keep_nonclicks)
-    problem = Problem(settings, train, validation, Checkpoint(folder, job, request.resume))
-    return Job(request, replace(problem, start=request.start), test, stored, notes)
+    job = {
+        "settings": request.settings.portable(),
+        "data": data,
+        "start": request.start and request.start["identity"],
+        "tested": request.tested,
+    }
+    # Rows in memory cannot be recognised again, and only pickle could save a user's estimator.
+    resumable = all(each.identity for each in stored) and request.family in FAMILIES.values()
+    return Checkpoint(request.out if resumable else None, job, request.resume)
 
 
 def _refuse_leaks(problem: Problem) -> None:

@@ -10,7 +10,7 @@ from ctr_dask.tuning.folds import folds_of, measure, spread
 from ctr_dask.tuning.ranking import score_for
 from ctr_dask.tuning.search import search
 from ctr_dask.tuning.space import models_of, search_candidates
-from ctr_dask.workflow.fitting import Folder, Run, complete, for_own_estimator
+from ctr_dask.workflow.fitting import Folder, Run, complete, settings_and_estimator
 from ctr_dask.workflow.job import Request, open_job
 from ctr_dask.workflow.outputs import REPORT_FILE
 
@@ -82,7 +82,4 @@ def cross_validate(data: Any, config: Config = None, **options: Any) -> CrossVal
 def _settings(config: Config, options: dict[str, Any]) -> tuple[Settings, Any]:
     """The settings, and the user's own estimator if `model` is one."""
     options = {f"tune.{k}" if k in TUNE_SHORTCUTS else k: value for k, value in options.items()}
-    if not hasattr(options.get("model"), "get_params"):
-        return load_settings(config, options), None
-    estimator = options.pop("model")
-    return for_own_estimator(load_settings(config, options), estimator), estimator
+    return settings_and_estimator(config, options)
