@@ -14,8 +14,8 @@ import numpy as np
 from benchmarks import peer
 from benchmarks.harness import Measurement, measure
 from ctr_dask import generate_log
+from ctr_dask.dataset.split import Splitter
 from ctr_dask.settings import SplitSettings
-from ctr_dask.split import Splitter
 
 
 def command(*arguments: Any) -> Measurement:

@@ -19,7 +19,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 from benchmarks.harness import Measurement, measure
-from ctr_dask.jit import kernel
+from ctr_dask.common.jit import kernel
 
 COUNT_NAMESPACES = "ABCDEFGHIJKLM"  # I1 to I13
 TOKEN_NAMESPACES = "abcdefghijklmnopqrstuvwxyz"  # C1 to C26

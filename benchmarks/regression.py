@@ -15,7 +15,7 @@ import dask_ml.linear_model
 import numpy as np
 import sklearn.linear_model
 
-from ctr_dask.models.regression import LinearRegression
+from ctr_dask.models.least_squares.estimators import LinearRegression
 
 BLOCK_ROWS = 250_000
 

@@ -17,8 +17,8 @@ import vowpalwabbit
 from benchmarks import common, peer
 from benchmarks.harness import measure
 from ctr_dask import generate_log, load_predictor
+from ctr_dask.dataset.split import TRAIN, Splitter
 from ctr_dask.settings import SplitSettings
-from ctr_dask.split import TRAIN, Splitter
 
 NAMES = [f"I{n}" for n in range(1, 14)] + [f"C{n}" for n in range(1, 27)]
 SCORED = 20_000

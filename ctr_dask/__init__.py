@@ -1,14 +1,14 @@
 """Calibrated click models from logs larger than memory, on a laptop or a Dask cluster."""
 
-from ctr_dask.lazy import lazy_exports
+from ctr_dask.common.lazy import lazy_exports
 
 __all__, __getattr__ = lazy_exports(
     __name__,
     {
         "by_hand": ["ClickEncoder", "hash_split"],
-        "config": ["load_settings"],
+        "settings.loading": ["load_settings"],
         "errors": ["InputError"],
-        "logs.generate": ["generate_log"],
+        "generate.log": ["generate_log"],
         "logs.opening": ["read_log"],
         "predictor": ["Predictor", "load_predictor"],
         "settings": ["Settings"],

@@ -16,8 +16,10 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ctr_dask.cluster.tasks import merge_all
-from ctr_dask.config import load_settings
+from ctr_dask.dataset.dataset import SAMPLE_ROWS
+from ctr_dask.dataset.split import PART_NAMES, Splitter, split_columns
 from ctr_dask.errors import InputError
+from ctr_dask.families.registry import Candidate
 from ctr_dask.features.encoding import Encoding, key_hashes
 from ctr_dask.features.rows import Rows
 from ctr_dask.logs.frames import FEATURES, Reading, to_arrow
@@ -25,12 +27,10 @@ from ctr_dask.logs.log import Log
 from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.pieces import Batch
 from ctr_dask.logs.tables import typed_batch
-from ctr_dask.models.registry import Candidate
-from ctr_dask.split import PART_NAMES, Splitter, split_columns
+from ctr_dask.settings.loading import load_settings
 from ctr_dask.training.prepare import prepare
 from ctr_dask.training.problem import Problem
 from ctr_dask.training.recipe import RATE_DECAY, Recipe, make_recipe, scaling_of
-from ctr_dask.training.subset import SAMPLE_ROWS
 
 Frame: TypeAlias = pd.DataFrame | dd.DataFrame
 

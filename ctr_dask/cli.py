@@ -59,7 +59,7 @@ def with_settings(*groups: dict[str, Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def wrapper(config: str | None, assignments: tuple[str, ...], **given: Any) -> Any:
-            from ctr_dask.config import load_settings, parse_assignments
+            from ctr_dask.settings.loading import load_settings, parse_assignments
 
             options = {name: given.pop(name) for name in shortcuts}
             options = {name: value for name, value in options.items() if value is not False}
@@ -87,7 +87,7 @@ def cli() -> None:
 @with_settings(TRAINING, READING)
 def demo(out: Path, settings: Any) -> None:
     """Generate a log, run it, and say where the report is."""
-    from ctr_dask.logs.generate import generate_log
+    from ctr_dask.generate.log import generate_log
     from ctr_dask.workflow.fitting import run
 
     log = generate_log(out / "generated.tsv", settings.input.rows or 500_000, settings.seed)
@@ -224,7 +224,7 @@ def compare_command(old: str, new: str, data: list[str], as_json: bool, settings
 @click.option("--classes", type=click.IntRange(2), default=2, help="Values of the label.")
 def generate(file: Path, rows: int, seed: int, **options: Any) -> None:
     """Write a Criteo-shaped log whose labels come from a planted model."""
-    from ctr_dask.logs.generate import generate_log
+    from ctr_dask.generate.log import generate_log
 
     log = generate_log(file, rows, seed, **options)
     click.echo(

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ctr_dask.archive import read_archive, write_archive
+from ctr_dask.checks.shifts import Baseline
+from ctr_dask.common.archive import read_archive, write_archive
 from ctr_dask.errors import InputError
-from ctr_dask.features.drift import Baseline
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.rows import Rows
 from ctr_dask.logs.schema import Schema
@@ -77,7 +77,7 @@ class Predictor:
 
     @cached_property
     def _single(self) -> Callable[[Mapping[str, Any]], Any]:
-        from ctr_dask.scoring.single import row_scorer
+        from ctr_dask.scoring.single.scorer import row_scorer
 
         return row_scorer(self.encoding, self.scorer, self.link)
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import tomli_w
 from pydantic import BaseModel
 
-from ctr_dask.config import SHORTCUTS, built_in_configs
 from ctr_dask.settings import Settings
+from ctr_dask.settings.loading import SHORTCUTS, built_in_configs
 
 INTRODUCTION = """\
 # Settings

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from ctr_dask import InputError, load_settings
-from ctr_dask.config import built_in_configs, parse_assignments
+from ctr_dask.settings.loading import built_in_configs, parse_assignments
 
 
 @pytest.mark.parametrize("name", built_in_configs())

@@ -24,8 +24,8 @@ from threadpoolctl import threadpool_limits
 from tornado import web
 
 from ctr_dask.cluster.process import shared, silence_dask
-from ctr_dask.cluster.settings import ClusterSettings
 from ctr_dask.errors import InputError
+from ctr_dask.settings.cluster import ClusterSettings
 
 LOOPBACK = "127.0.0.1"
 CORES_PER_PROCESS = 8  # The threads of one process queue for the GIL between kernels.

@@ -15,15 +15,15 @@ import dask
 from dask.utils import parse_timedelta
 from distributed import Client, KilledWorker, Security, performance_report, rpc
 
-from ctr_dask.atomic import replacing
 from ctr_dask.cluster import checks
 from ctr_dask.cluster.dashboard import reporting
 from ctr_dask.cluster.local import dashboard_address, local_cluster
 from ctr_dask.cluster.process import quiet_dask, uninterrupted, unwinding_on_sigterm
 from ctr_dask.cluster.progress import Stage, choose_display
 from ctr_dask.cluster.scratch import ScratchKeeper, end_everywhere, remove_abandoned, scratch_folder
-from ctr_dask.cluster.settings import ClusterSettings
+from ctr_dask.common.atomic import replacing
 from ctr_dask.errors import InputError
+from ctr_dask.settings.cluster import ClusterSettings
 
 __all__ = ["Session", "Stage", "open_session", "scratch_folder"]
 

@@ -20,7 +20,7 @@ from ctr_dask.features.matrix_kernels import (
 )
 from ctr_dask.logs.schema import Column
 from ctr_dask.predictor import Predictor
-from ctr_dask.scoring.amounts import AmountScorer
+from ctr_dask.scoring.regression import AmountScorer
 from ctr_dask.scoring.scorers import MatrixScorer
 
 FORMAT, VERSION = "ctr-dask-export", 1

@@ -19,7 +19,7 @@ from ctr_dask.logs.cells import EPOCH_UNITS
 from ctr_dask.logs.frames import conform
 from ctr_dask.logs.schema import Column
 from ctr_dask.predictor import Predictor
-from ctr_dask.scoring.amounts import AmountScorer
+from ctr_dask.scoring.regression import AmountScorer
 from ctr_dask.scoring.scorers import MatrixScorer
 
 ROWS = 24

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from ctr_dask.common.jit import kernel
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.hashing import hash_tokens
 from ctr_dask.features.rows import Rows
-from ctr_dask.jit import kernel
 
 MOST_VALUES = 64  # Of a category that gets dummies.
 MOST_DUMMIES = 500  # A row of the exact fit costs the square of its width.

@@ -15,7 +15,7 @@ import pyarrow as pa
 from numba import carray, types
 from numba.extending import intrinsic, register_jitable
 
-from ctr_dask.jit import kernel
+from ctr_dask.common.jit import kernel
 
 u32, u64 = np.uint32, np.uint64
 

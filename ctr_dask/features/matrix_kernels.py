@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from ctr_dask.jit import kernel, prefetch
+from ctr_dask.common.jit import kernel, prefetch
 
 u32, u64, f32 = np.uint32, np.uint64, np.float32
 

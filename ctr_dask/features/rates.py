@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ctr_dask.common.jit import kernel, prefetch
 from ctr_dask.features.rows import Rows
-from ctr_dask.jit import kernel, prefetch
 
 # A token's rate is drawn towards the overall one by as many rows as hold this many clicks.
 PRIOR_CLICKS = 5.0

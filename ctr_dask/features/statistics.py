@@ -6,13 +6,13 @@ from itertools import combinations
 
 import numpy as np
 
+from ctr_dask.common.jit import kernel
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.matrix import Featurizer
 from ctr_dask.features.matrix_kernels import MEAN, PRECISION, count_columns
 from ctr_dask.features.rows import Rows
-from ctr_dask.features.settings import FeatureSettings
-from ctr_dask.jit import kernel
+from ctr_dask.settings.features import FeatureSettings
 
 BUCKETS_PER_DEVIATION = 3
 MOST_CROSSES = 5000

@@ -19,8 +19,8 @@ from ctr_dask.logs.frames import FEATURES, Reading, check_distinct, delivered, f
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.pieces import Piece
 from ctr_dask.logs.schema import Column, Schema, Task
-from ctr_dask.logs.settings import ColumnSettings, InputSettings
 from ctr_dask.logs.source import Source, open_source
+from ctr_dask.settings.input import ColumnSettings, InputSettings
 
 DEFAULT_INPUT, DEFAULT_COLUMNS = InputSettings(), ColumnSettings()
 

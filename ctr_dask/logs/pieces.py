@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from ctr_dask.atomic import replacing
+from ctr_dask.common.atomic import replacing
 from ctr_dask.errors import InputError
 from ctr_dask.logs.frames import Reading
 

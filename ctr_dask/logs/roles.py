@@ -13,7 +13,7 @@ from ctr_dask.logs.cells import Cells
 from ctr_dask.logs.files import natural_order
 from ctr_dask.logs.frames import FEATURES, find_name, listing
 from ctr_dask.logs.schema import Column, Role, Schema, Task
-from ctr_dask.logs.settings import ColumnSettings, InputSettings
+from ctr_dask.settings.input import ColumnSettings, InputSettings
 
 COUNTS = tuple(f"I{n}" for n in range(1, 14))
 TOKENS = tuple(f"C{n}" for n in range(1, 27))

@@ -14,12 +14,12 @@ from ctr_dask.errors import InputError
 from ctr_dask.logs.cells import is_list
 from ctr_dask.logs.files import File, find_files, public
 from ctr_dask.logs.frames import Reading, to_arrow
-from ctr_dask.logs.layout import TOP_BYTES, sniff
 from ctr_dask.logs.pieces import Batch, Piece
 from ctr_dask.logs.schema import Column, Schema
-from ctr_dask.logs.settings import InputSettings
 from ctr_dask.logs.tables import MemoryPiece, ParquetPiece, parquet_pieces, table_pieces
-from ctr_dask.logs.text import TextPiece, folder_cells, text_pieces
+from ctr_dask.logs.text.layout import TOP_BYTES, sniff
+from ctr_dask.logs.text.pieces import TextPiece, folder_cells, text_pieces
+from ctr_dask.settings.input import InputSettings
 
 SAMPLE_ROWS = 5000
 SAMPLE_CELLS = 2_000_000

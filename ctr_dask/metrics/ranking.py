@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ctr_dask.jit import kernel
+from ctr_dask.common.jit import kernel
 from ctr_dask.metrics.sums import Z_95, Floats, dot
 
 # The most groups that a ranking keeps. Pooling moves AUC by well under 1 / RESOLUTION.

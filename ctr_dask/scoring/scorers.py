@@ -15,7 +15,7 @@ from ctr_dask.features.rows import Rows
 SCORERS = {
     "matrix": ("ctr_dask.scoring.scorers", "MatrixScorer"),
     "trees": ("ctr_dask.scoring.trees", "TreeScorer"),
-    "amounts": ("ctr_dask.scoring.amounts", "AmountScorer"),
+    "amounts": ("ctr_dask.scoring.regression", "AmountScorer"),
 }
 
 
@@ -61,7 +61,7 @@ class MatrixScorer:
     def of_matrix(self, matrix: Matrix) -> np.ndarray:
         if self.pairwise is None:
             return multiply(*matrix, self.weights) + self.intercept
-        from ctr_dask.models.factor_kernels import factor_margins
+        from ctr_dask.models.factorization.kernels import factor_margins
 
         arrays = {"coef": self.weights[:, 0], "intercept": self.intercept, **self.pairwise}
         return factor_margins(**matrix._asdict(), **arrays)[:, np.newaxis]

@@ -7,7 +7,7 @@ import numpy as np
 
 from ctr_dask.features.rates import BAG_COLUMNS, fill_rates
 from ctr_dask.features.rows import Rows
-from ctr_dask.models.tree_nodes import Nodes, starting_margins
+from ctr_dask.models.trees.nodes import Nodes, starting_margins
 from ctr_dask.scoring.scorers import MatrixScorer
 
 MISSING = -1000.0  # Below every squashed number, so that one split sets missing cells apart.

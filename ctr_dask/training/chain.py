@@ -13,12 +13,12 @@ from distributed import Future
 
 from ctr_dask.cluster.session import Stage
 from ctr_dask.cluster.tasks import ahead
+from ctr_dask.dataset.blocks import mixed_blocks
+from ctr_dask.dataset.dataset import Subset
 from ctr_dask.features.rows import Rows
 from ctr_dask.training.learner import Block, Learner
-from ctr_dask.training.mixing import mixed_blocks
 from ctr_dask.training.prepare import Prepared
 from ctr_dask.training.recipe import Recipe
-from ctr_dask.training.subset import Subset
 
 BLOCK_VALUES = 1 << 23  # 64 MiB of matrix: each partial_fit has a cost of its own to spread.
 BLOCK_BYTES = 48 << 20  # Of stored rows read, of which few may be training rows.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ctr_dask.archive import read_archive, write_archive
+from ctr_dask.common.archive import read_archive, write_archive
 from ctr_dask.errors import InputError
 
 FIRST = "train"

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from ctr_dask.dataset.dataset import Chunks, Subset
+from ctr_dask.dataset.split import Selection
+from ctr_dask.families.registry import Candidate
 from ctr_dask.metrics.calibration import MarginHistogram
-from ctr_dask.models.registry import Candidate
 from ctr_dask.scoring.judge import Facts, Judge
 from ctr_dask.scoring.link import Link
 from ctr_dask.scoring.scorers import Scorer
-from ctr_dask.split import Selection
 from ctr_dask.training.problem import Problem
-from ctr_dask.training.subset import Chunks, Subset
 
 # Rows of the rarest class that fix its rate to 0.2%. More would change no choice.
 ENOUGH_OF_A_CLASS = 250_000

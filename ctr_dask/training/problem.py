@@ -8,15 +8,22 @@ from typing import Any
 import numpy as np
 
 from ctr_dask.cluster.session import Session
+from ctr_dask.common.lazy import quick_import
+from ctr_dask.dataset.dataset import Subset
 from ctr_dask.errors import InputError
+from ctr_dask.families.registry import Candidate
 from ctr_dask.features.encoding import Encoding
-from ctr_dask.lazy import quick_import
-from ctr_dask.models.registry import Candidate
 from ctr_dask.scoring.link import Link
 from ctr_dask.scoring.scorers import Scorer
 from ctr_dask.settings import Settings
 from ctr_dask.training.checkpoint import Checkpoint
-from ctr_dask.training.subset import Subset
+
+TRAINERS = {
+    "incremental": "training.epochs",
+    "parallel": "training.parallel.trainer",
+    "trees": "families.trees.family",
+    "amounts": "families.regression.family",
+}
 
 
 @dataclass(frozen=True)
@@ -104,7 +111,7 @@ def fit(problem: Problem, candidates: list[Candidate]) -> Fitted:
     trainer = candidates[0].family.trainer
     if trainer == "incremental" and problem.settings.train.strategy == "parallel":
         trainer = "parallel"
-    return quick_import(f"ctr_dask.training.{trainer}").fit(problem, candidates)
+    return quick_import("ctr_dask." + TRAINERS[trainer]).fit(problem, candidates)
 
 
 def candidates_of(settings: Settings, estimator: Any = None) -> list[Candidate]:

@@ -10,10 +10,10 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from ctr_dask.errors import InputError
+from ctr_dask.families.registry import Candidate
 from ctr_dask.features.matrix import Featurizer
 from ctr_dask.features.matrix_kernels import scale_columns
 from ctr_dask.features.rows import Rows
-from ctr_dask.models.registry import Candidate
 from ctr_dask.scoring.scorers import EstimatorScorer, MatrixScorer, Scorer
 from ctr_dask.training.learner import Block, Learner
 from ctr_dask.training.prepare import Prepared

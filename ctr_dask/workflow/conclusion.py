@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ctr_dask.checks.shifts import Baseline
 from ctr_dask.errors import InputError
-from ctr_dask.features.drift import Baseline
 from ctr_dask.features.rows import Rows
 from ctr_dask.predictor import Predictor
 from ctr_dask.scoring.explain import explain

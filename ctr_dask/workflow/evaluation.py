@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from ctr_dask.config import Config, load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.logs.schema import Schema
@@ -12,6 +11,7 @@ from ctr_dask.metrics.paired import PairedSummary
 from ctr_dask.predictor import Predictor, as_predictor
 from ctr_dask.scoring.judge import Judge
 from ctr_dask.settings import Settings
+from ctr_dask.settings.loading import Config, load_settings
 from ctr_dask.workflow.logs import Distinct, check_task, open_for_model, summarise_log
 
 Model = Predictor | str | os.PathLike[str]

@@ -5,7 +5,7 @@ import os
 import zipfile
 from pathlib import Path
 
-from ctr_dask.atomic import replacing
+from ctr_dask.common.atomic import replacing
 from ctr_dask.errors import InputError
 from ctr_dask.exporting.document import exported
 from ctr_dask.predictor import Predictor, as_predictor

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ctr_dask.archive import read_archive
-from ctr_dask.config import Config, load_settings
+from ctr_dask.common.archive import read_archive
 from ctr_dask.errors import InputError
 from ctr_dask.predictor import MODEL_FILE, Predictor, load_predictor
 from ctr_dask.settings import Settings
+from ctr_dask.settings.loading import Config, load_settings
 from ctr_dask.training.problem import Fitted, Problem, candidates_of, fit
 from ctr_dask.workflow.conclusion import conclude
 from ctr_dask.workflow.job import Job, Request, open_job

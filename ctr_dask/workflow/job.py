@@ -6,18 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ctr_dask.config import load_settings
-from ctr_dask.errors import InputError
-from ctr_dask.features.encoding import Encoding
-from ctr_dask.features.leaks import leaking_columns
-from ctr_dask.jit import is_compiled
-from ctr_dask.logs.log import Log
-from ctr_dask.logs.opening import open_log
-from ctr_dask.logs.schema import Schema
-from ctr_dask.models.registry import FAMILIES, Family
-from ctr_dask.report.terminal import print_roles
-from ctr_dask.settings import Settings
-from ctr_dask.split import (
+from ctr_dask.checks.leaks import leaking_columns
+from ctr_dask.common.jit import is_compiled
+from ctr_dask.dataset.dataset import Subset
+from ctr_dask.dataset.split import (
     TEST,
     TRAIN,
     VALIDATION,
@@ -27,10 +19,18 @@ from ctr_dask.split import (
     scatter,
     split_columns,
 )
+from ctr_dask.dataset.stored import StoredLog
+from ctr_dask.errors import InputError
+from ctr_dask.families.registry import FAMILIES, Family
+from ctr_dask.features.encoding import Encoding
+from ctr_dask.logs.log import Log
+from ctr_dask.logs.opening import open_log
+from ctr_dask.logs.schema import Schema
+from ctr_dask.report.terminal import print_roles
+from ctr_dask.settings import Settings
+from ctr_dask.settings.loading import load_settings
 from ctr_dask.training.checkpoint import Checkpoint
 from ctr_dask.training.problem import Problem
-from ctr_dask.training.stored import StoredLog
-from ctr_dask.training.subset import Subset
 from ctr_dask.workflow.logs import check_task, open_for_model, session_for
 from ctr_dask.workflow.retyping import with_late_codes
 

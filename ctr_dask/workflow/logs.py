@@ -11,9 +11,9 @@ from distributed import Future
 
 from ctr_dask.cluster.session import Session, open_session
 from ctr_dask.cluster.tasks import Tasks, merge_all
+from ctr_dask.dataset.store import MOST_LISTED
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import as_text
-from ctr_dask.features.store import MOST_LISTED
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.pieces import BadRow, Batch, write_bad_rows

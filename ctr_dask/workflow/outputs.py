@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ctr_dask.archive import write_archive
-from ctr_dask.atomic import replacing
 from ctr_dask.cluster.process import uninterrupted
+from ctr_dask.common.archive import write_archive
+from ctr_dask.common.atomic import replacing
 from ctr_dask.errors import InputError
 from ctr_dask.logs.pieces import BadRow, write_bad_rows
 from ctr_dask.predictor import MODEL_FILE, Predictor

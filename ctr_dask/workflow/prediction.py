@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from ctr_dask.cluster.tasks import Tasks
-from ctr_dask.config import Config, load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.logs.cells import to_text
 from ctr_dask.logs.frames import find_name
@@ -18,6 +17,7 @@ from ctr_dask.logs.pieces import BadRow, Batch
 from ctr_dask.logs.schema import Schema
 from ctr_dask.logs.writing import Files, ParquetFiles, TextFiles, csv_records
 from ctr_dask.predictor import Predictor, as_predictor
+from ctr_dask.settings.loading import Config, load_settings
 from ctr_dask.workflow.logs import SKIPPED_FILE, open_for_model, session_for, skipped_line
 from ctr_dask.workflow.writing import Share, check_outputs, drafts_of, local_path, write_in_order
 

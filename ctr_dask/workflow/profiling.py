@@ -7,17 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ctr_dask.atomic import replacing
-from ctr_dask.config import Config, load_settings
+from ctr_dask.common.atomic import replacing
 from ctr_dask.errors import InputError
+from ctr_dask.families.registry import Candidate
 from ctr_dask.features.hashing import hash_tokens
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.opening import open_log
-from ctr_dask.logs.profile import Profiler, collisions
 from ctr_dask.logs.schema import Task
-from ctr_dask.models.registry import Candidate
+from ctr_dask.profiling.profiler import Profiler, collisions
 from ctr_dask.report.profile import render_profile
 from ctr_dask.settings import Settings
+from ctr_dask.settings.loading import Config, load_settings
 from ctr_dask.workflow.logs import summarise_log
 from ctr_dask.workflow.retyping import with_late_codes
 

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import pyarrow.compute as pc
 
-from ctr_dask.config import load_settings
 from ctr_dask.errors import InputError
 from ctr_dask.logs import cells
 from ctr_dask.logs.frames import IF_CODES, find_name
@@ -15,6 +14,7 @@ from ctr_dask.logs.roles import COUNTS, FEW_VALUES, TOKENS
 from ctr_dask.logs.schema import Task
 from ctr_dask.logs.source import SAMPLE_ROWS
 from ctr_dask.settings import Settings
+from ctr_dask.settings.loading import load_settings
 from ctr_dask.workflow.logs import Distinct, summarise_log
 
 Result = TypeVar("Result")

@@ -16,8 +16,9 @@ from dask.delayed import delayed
 
 from ctr_dask.cluster.session import Session
 from ctr_dask.cluster.tasks import Tasks
-from ctr_dask.config import Config, load_settings
+from ctr_dask.dataset.split import PART_NAMES, Splitter, split_columns
 from ctr_dask.errors import InputError
+from ctr_dask.families.registry import Candidate
 from ctr_dask.features.encoding import key_hashes, moments
 from ctr_dask.logs.files import CODECS
 from ctr_dask.logs.frames import Reading
@@ -27,11 +28,10 @@ from ctr_dask.logs.pieces import BadRow, Batch, Piece
 from ctr_dask.logs.schema import Task
 from ctr_dask.logs.source import SAMPLE_ROWS
 from ctr_dask.logs.tables import ParquetPiece, footer
-from ctr_dask.logs.text import TextPiece
+from ctr_dask.logs.text.pieces import TextPiece
 from ctr_dask.logs.writing import Files, ParquetFiles, TextFiles
-from ctr_dask.models.registry import Candidate
 from ctr_dask.settings import Settings
-from ctr_dask.split import PART_NAMES, Splitter, split_columns
+from ctr_dask.settings.loading import Config, load_settings
 from ctr_dask.workflow.logs import SKIPPED_FILE, open_for_model, session_for, skipped_line
 from ctr_dask.workflow.retyping import with_late_codes
 from ctr_dask.workflow.writing import Share, check_outputs, drafts_of, local_path, write_in_order

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from ctr_dask.config import Config, load_settings
+from ctr_dask.selection.folds import folds_of, measure, spread
+from ctr_dask.selection.ranking import score_for
+from ctr_dask.selection.search import search
+from ctr_dask.selection.space import models_of, search_candidates
 from ctr_dask.settings import Settings
+from ctr_dask.settings.loading import Config, load_settings
 from ctr_dask.training.problem import candidates_of, fit
-from ctr_dask.tuning.folds import folds_of, measure, spread
-from ctr_dask.tuning.ranking import score_for
-from ctr_dask.tuning.search import search
-from ctr_dask.tuning.space import models_of, search_candidates
 from ctr_dask.workflow.fitting import Folder, Run, complete, settings_and_estimator
 from ctr_dask.workflow.job import Request, open_job
 from ctr_dask.workflow.outputs import REPORT_FILE

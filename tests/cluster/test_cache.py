@@ -8,8 +8,8 @@ import pytest
 
 from ctr_dask import generate_log, run
 from ctr_dask.cluster.progress import Stage
+from ctr_dask.dataset import store
 from ctr_dask.errors import InputError
-from ctr_dask.features import store
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 from ctr_dask.cluster import dashboard
 from ctr_dask.cluster.session import open_session
-from ctr_dask.cluster.settings import ClusterSettings
+from ctr_dask.settings.cluster import ClusterSettings
 
 
 @pytest.fixture

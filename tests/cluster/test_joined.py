@@ -15,8 +15,8 @@ import pytest
 from distributed import Client, Security
 
 from ctr_dask.cluster.session import open_session, scratch_folder
-from ctr_dask.cluster.settings import ClusterSettings
 from ctr_dask.errors import InputError
+from ctr_dask.settings.cluster import ClusterSettings
 
 
 def eventually(condition):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ctr_dask.cluster.session import Session
-from ctr_dask.cluster.settings import ClusterSettings
+from ctr_dask.settings.cluster import ClusterSettings
 
 
 @pytest.fixture

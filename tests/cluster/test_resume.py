@@ -193,7 +193,7 @@ def small_disk(tmp_path):
 @pytest.mark.parametrize("foreseen", [True, False])
 def test_a_full_disk_for_the_store(cli, log, small_disk, tmp_path, monkeypatch, option, foreseen):
     if not foreseen:
-        monkeypatch.setattr("ctr_dask.features.store.check_room", lambda *_: None)
+        monkeypatch.setattr("ctr_dask.dataset.store.check_room", lambda *_: None)
     out = tmp_path / "out"
     status, _, stderr = cli("run", log, "--out", out, option, small_disk, "--progress", "none")
     assert status == 2 and stderr.count("\n") == 1

@@ -20,15 +20,15 @@ from distributed import Client
 from pydantic import ValidationError
 
 from ctr_dask.cluster.session import open_session, scratch_folder
-from ctr_dask.cluster.settings import ClusterSettings
 from ctr_dask.errors import InputError
+from ctr_dask.settings.cluster import ClusterSettings
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
 PRELUDE = """
 import sys, time
 from ctr_dask.cluster.session import open_session, scratch_folder
-from ctr_dask.cluster.settings import ClusterSettings
+from ctr_dask.settings.cluster import ClusterSettings
 from ctr_dask.errors import InputError
 """
 

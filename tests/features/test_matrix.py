@@ -6,7 +6,6 @@ from sklearn.preprocessing import StandardScaler
 from ctr_dask import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.matrix_kernels import multiply
-from ctr_dask.features.settings import FeatureSettings
 from ctr_dask.features.statistics import (
     Statistics,
     draft_featurizer,
@@ -14,6 +13,7 @@ from ctr_dask.features.statistics import (
     with_rare_folded,
 )
 from ctr_dask.logs.schema import Column, Schema
+from ctr_dask.settings.features import FeatureSettings
 
 N = 3000
 ALL = np.arange(N)

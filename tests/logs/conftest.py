@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from ctr_dask.logs.opening import open_log
-from ctr_dask.logs.settings import ColumnSettings, InputSettings
+from ctr_dask.settings.input import ColumnSettings, InputSettings
 
 
 class Read:
@@ -48,4 +48,4 @@ def write(tmp_path):
 def short_sample(monkeypatch):
     """Make all but a file's first few rows come as a surprise."""
     monkeypatch.setattr("ctr_dask.logs.source.SAMPLE_ROWS", 20)
-    monkeypatch.setattr("ctr_dask.logs.layout.TOP_BYTES", 200)
+    monkeypatch.setattr("ctr_dask.logs.text.layout.TOP_BYTES", 200)

@@ -9,7 +9,7 @@ import pytest
 
 from ctr_dask.errors import InputError
 from ctr_dask.logs.pieces import BadRow, write_bad_rows
-from ctr_dask.logs.records import MAX_COLUMNS, MAX_LINE
+from ctr_dask.logs.text.records import MAX_COLUMNS, MAX_LINE
 
 TOP = b"label,n,site\n" + b"0,1,a\n\n1,2.5,b\r\n" * 50
 BAD_ROWS = [

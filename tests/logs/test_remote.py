@@ -10,7 +10,7 @@ from distributed import Client
 
 from ctr_dask.errors import InputError
 from ctr_dask.logs.opening import open_log
-from ctr_dask.logs.settings import InputSettings
+from ctr_dask.settings.input import InputSettings
 
 SECRET = "not-for-printing"
 TEXT = b"label,n\n" + b"0,1.5\n1,2\n" * 20

@@ -4,8 +4,8 @@ from river import linear_model, optim
 from scipy import sparse
 from scipy.special import expit
 
-from ctr_dask.models.adaptive import AdaGradClassifier, FTRLClassifier
-from ctr_dask.models.adaptive_kernels import logistic
+from ctr_dask.models.online.adaptive import AdaGradClassifier, FTRLClassifier
+from ctr_dask.models.online.kernels import logistic
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 from ctr_dask.errors import InputError
-from ctr_dask.models.adaptive import AdaGradClassifier
-from ctr_dask.models.factor_kernels import factor_margins
-from ctr_dask.models.factorization import FFMClassifier, FMClassifier, memory_needed
+from ctr_dask.models.factorization.estimators import FFMClassifier, FMClassifier, memory_needed
+from ctr_dask.models.factorization.kernels import factor_margins
+from ctr_dask.models.online.adaptive import AdaGradClassifier
 
 both = pytest.mark.parametrize("make", [FMClassifier, FFMClassifier])
 
@@ -146,7 +146,7 @@ def test_scoring_refuses_arrays_that_do_not_fit(damage):
 def test_scoring_imports_no_training_library():
     # Numba itself imports the top of SciPy, to check its version.
     code = (
-        "import sys, ctr_dask.models.factor_kernels;"
+        "import sys, ctr_dask.models.factorization.kernels;"
         "print({'sklearn', 'scipy.sparse', 'dask'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.estimator_checks import check_estimator
 
 from ctr_dask.errors import InputError
-from ctr_dask.models.multinomial import OnlineMultiLogisticRegression as Model
+from ctr_dask.models.multinomial.estimator import OnlineMultiLogisticRegression as Model
 
 CLASSES = [0, 1, 2]
 ADAGRAD = {"learning_rate_type": "adagrad", "general_learning_rate": 0.3}

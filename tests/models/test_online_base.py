@@ -11,9 +11,9 @@ from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import check_estimator
 
 from ctr_dask.errors import InputError
-from ctr_dask.models.adaptive import AdaGradClassifier, FTRLClassifier
-from ctr_dask.models.factorization import FFMClassifier, FMClassifier
-from ctr_dask.models.online_base import add_deltas, merge
+from ctr_dask.models.factorization.estimators import FFMClassifier, FMClassifier
+from ctr_dask.models.online.adaptive import AdaGradClassifier, FTRLClassifier
+from ctr_dask.models.online.base import add_deltas, merge
 
 pytestmark = pytest.mark.parametrize(
     "make", [AdaGradClassifier, FTRLClassifier, FMClassifier, FFMClassifier]

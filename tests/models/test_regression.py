@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_info
 
 from ctr_dask.errors import InputError
 from ctr_dask.models.least_squares import LeastSquaresSums
-from ctr_dask.models.regression import Lasso, LinearRegression
+from ctr_dask.models.least_squares.estimators import Lasso, LinearRegression
 
 both = pytest.mark.parametrize("model", [LinearRegression(), Lasso(0.05)], ids=repr)
 
@@ -237,7 +237,7 @@ def test_a_parallel_fit_gives_blas_its_threads_back():
 
 def test_rows_in_memory_need_no_dask():
     code = (
-        "import sys, ctr_dask.models.multinomial, ctr_dask.models.regression as r;"
+        "import sys, ctr_dask.models.multinomial.estimator, ctr_dask.models as r;"
         "r.Lasso().fit([[0], [1]], [0, 1]).predict([[2]]); print('dask' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

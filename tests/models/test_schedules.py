@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ctr_dask.errors import InputError
-from ctr_dask.models.multinomial import OnlineMultiLogisticRegression
+from ctr_dask.models.multinomial.estimator import OnlineMultiLogisticRegression
 
 
 def decaying(kind, **settings):

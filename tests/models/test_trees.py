@@ -4,8 +4,8 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 from ctr_dask.errors import InputError
-from ctr_dask.models.registry import Candidate
-from ctr_dask.models.trees import Boosted, Forest, Table, Tree, as_nodes
+from ctr_dask.families.registry import Candidate
+from ctr_dask.models.trees.estimators import Boosted, Forest, Table, Tree, as_nodes
 
 
 def table(n_rows, seed=0):

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from ctr_dask import InputError, read_log, run
-from ctr_dask.scoring import single
+from ctr_dask.scoring.single import scorer as single
 
 NAN = float("nan")
 EAST = timezone(timedelta(hours=5, minutes=30))

@@ -11,13 +11,15 @@ from sklearn.linear_model import LogisticRegression, Perceptron
 
 import ctr_dask
 from ctr_dask.cluster.tasks import WorkLostError, merge_all
-from ctr_dask.config import load_settings
 from ctr_dask.errors import InputError
-from ctr_dask.models.online_base import merge
-from ctr_dask.models.registry import Candidate
-from ctr_dask.training import full_batch, parallel, shards
+from ctr_dask.families.registry import Candidate
+from ctr_dask.models.online.base import merge
+from ctr_dask.settings.loading import load_settings
 from ctr_dask.training.checkpoint import Checkpoint
-from ctr_dask.training.merging import NarrowBlock, Replica
+from ctr_dask.training.parallel import lbfgs as full_batch
+from ctr_dask.training.parallel import shards
+from ctr_dask.training.parallel import trainer as parallel
+from ctr_dask.training.parallel.merging import NarrowBlock, Replica
 from ctr_dask.workflow.job import Request, open_job
 
 QUIET = {"progress": "none", "cluster.dashboard": False, "features.bits": 16}

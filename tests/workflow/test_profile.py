@@ -9,8 +9,8 @@ import pytest
 
 from ctr_dask import InputError, profile
 from ctr_dask.features.hashing import hash_tokens
-from ctr_dask.logs import profile as profiles
-from ctr_dask.logs.profile_parts import Distinct, Sample, Spread
+from ctr_dask.profiling import profiler as profiles
+from ctr_dask.profiling.summaries import Distinct, Sample, Spread
 
 NUMBERS, TOKENS = [f"I{n}" for n in range(1, 14)], [f"C{n}" for n in range(1, 27)]
 MARKUP = "<img src=x onerror=\"document.title='ran'\">[bold]\x1b[31m"

@@ -17,8 +17,8 @@ from ctr_dask import (
     read_log,
     run,
 )
+from ctr_dask.dataset.split import TEST, TRAIN, VALIDATION, Splitter
 from ctr_dask.settings import SplitSettings
-from ctr_dask.split import TEST, TRAIN, VALIDATION, Splitter
 
 QUIET = {"progress": "none"}
 

@@ -9,9 +9,9 @@ import pytest
 from distributed import Client, LocalCluster
 
 from ctr_dask import InputError, create_split, evaluate_predictor, run
+from ctr_dask.dataset.split import Splitter
 from ctr_dask.logs.writing import TextFiles
 from ctr_dask.settings import SplitSettings
-from ctr_dask.split import Splitter
 
 SMALL = {"progress": "none", "blocksize": "64KiB"}
 

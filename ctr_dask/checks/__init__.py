@@ -1,0 +1,1 @@
+"""Comparing summaries, to stop on leaks, copies and broken feeds."""

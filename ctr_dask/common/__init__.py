@@ -1,0 +1,1 @@
+"""What any part may use: file formats, atomic writes, Numba's options, lazy imports."""

@@ -1,0 +1,1 @@
+"""Encoded rows on a cluster: the split, filters, blocks and the store."""

@@ -1,0 +1,1 @@
+"""Trees, grown on a sample of the training rows."""

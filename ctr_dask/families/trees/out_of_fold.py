@@ -1,0 +1,199 @@
+"""The table that trees learn from, in which no value was computed from its own row's label."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ctr_dask.dataset.dataset import Chunks, Subset
+from ctr_dask.dataset.split import Selection, scatter
+from ctr_dask.families.registry import Candidate
+from ctr_dask.features.rates import TokenCounts, weights_of
+from ctr_dask.features.rows import Rows
+from ctr_dask.models.trees.estimators import Table
+from ctr_dask.scoring.scorers import MatrixScorer
+from ctr_dask.scoring.trees import TreeInputs
+from ctr_dask.training.problem import Problem, fit
+
+N_FOLDS = 5
+# Streams of the hash, clear of the split's own: a caller may be cross-validating already.
+INNER_FOLDING, SAMPLING = 1 << 32, (1 << 32) + 1
+
+SAMPLE_ROWS, SAMPLE_BYTES = 1_000_000, 256 << 20
+FULL_ENOUGH = 0.9  # Another fold costs another linear model, too much for a few more rows.
+VALIDATION_SHARE = 0.15  # Of the sample's size.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What decides the table. Candidates with equal plans share one."""
+
+    sample_rows: int | None
+    linear: str | None
+    numbers_only: bool
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What trees learn from, and the inputs, from all training rows, that they will score with.
+
+    Attributes
+    ----------
+    rows, label_weights, click_rate
+        As in `TokenCounts`, for all training rows.
+    epochs
+        Those of the linear model, if there is one.
+    """
+
+    train: Table
+    validation: Table | None
+    inputs: TreeInputs
+    rows: int
+    label_weights: np.ndarray
+    click_rate: float
+    epochs: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fold(Selection):
+    """Of the rows that `within` picks, those of one hashed fold, or those of all the others."""
+
+    within: Selection
+    number: int
+    inside: bool
+
+    @classmethod
+    def of(cls, subset: Subset, number: int, inside: bool) -> Subset:
+        within = subset.selection
+        fold = cls(
+            within.splitter, nonclicks=within.nonclicks, within=within, number=number, inside=inside
+        )
+        return replace(subset, selection=fold)
+
+    def index(self, rows: Rows) -> np.ndarray:
+        index = self.within.index(rows)
+        hashes = self.splitter.hashes(rows.positions, rows.get("key"), INNER_FOLDING)[index]
+        return index[(hashes % np.uint64(N_FOLDS) == self.number) == self.inside]
+
+
+def prepare_lesson(problem: Problem, plan: Plan) -> Lesson:
+    """Sample the training rows fold by fold, each with inputs learned from the other folds.
+
+    A large log fills the sample from its first fold, and so needs only one extra linear model.
+    """
+    unit = problem.train.on_sample("statistics", _mean_weight) if _weighted(problem) else 1.0
+    counts = _count(problem, plan, unit)
+    problem.check_labels(counts.label_weights)
+    inputs, epochs = _learn_inputs(problem, plan, counts)
+    n_rows, labels, click_rate = counts.rows, counts.label_weights, counts.click_rate
+    del counts  # Large, as is each fold's.
+    wanted = plan.sample_rows or min(SAMPLE_ROWS, SAMPLE_BYTES // (4 * inputs.width))
+
+    train = problem.settings.train.model_copy(update={"epochs": epochs})
+    settings = problem.settings.model_copy(update={"train": train})
+    folds: list[Table] = []
+    for number in range(N_FOLDS):
+        room = wanted - sum(len(fold.labels) for fold in folds)
+        if n_rows > wanted and room < (1 - FULL_ENOUGH) * wanted:
+            break
+        checkpoint = problem.checkpoint.named(f"{problem.checkpoint.name}-fold{number}")
+        others = Problem(settings, Fold.of(problem.train, number, False), None, checkpoint)
+        counts = _count(others, plan, unit)
+        unaware, _ = _learn_inputs(others, plan, counts, inputs)
+        share = min(1.0, room / max(n_rows - counts.rows, 1))
+        del counts
+        fold = Fold.of(problem.train, number, True)
+        args = unaware, unit, share, problem.settings.seed
+        folds.append(fold.scan("sample", _Sample.of, *args).first(room))
+
+    validation = None
+    if problem.validation is not None and plan.linear:
+        most = round(VALIDATION_SHARE * max(wanted, SAMPLE_ROWS // 10))
+        read = round(most / max(problem.validation.selection.share, VALIDATION_SHARE))
+        how = inputs, unit, most, problem.train.selection.nonclicks
+        validation = problem.validation.on_sample("sample", _held_out, *how, rows=read)
+    return Lesson(Table.join(folds), validation, inputs, n_rows, labels, click_rate, epochs)
+
+
+def _weighted(problem: Problem) -> bool:
+    return problem.encoding.schema.weight is not None
+
+
+def _mean_weight(sample: Rows) -> float:
+    weights = sample["weight"][sample["weight"] > 0]
+    return float(weights.mean()) if len(weights) else 1.0
+
+
+def _count(problem: Problem, plan: Plan, unit: float) -> TokenCounts:
+    encoding, bits = problem.encoding, problem.settings.features.bits
+    if plan.numbers_only:
+        bits = 0
+    elif not encoding.bags:  # A small log needs few slots.
+        bits = min(bits, (4 * problem.train.stored.n_rows * len(encoding.tokens)).bit_length())
+    return problem.train.scan("statistics", TokenCounts.of, bits, unit)
+
+
+def _learn_inputs(
+    problem: Problem, plan: Plan, counts: TokenCounts, like: TreeInputs | None = None
+) -> tuple[TreeInputs, int | None]:
+    """The inputs that the problem's training rows give, and the linear model's epochs."""
+    encoding, rates = problem.encoding, None if plan.numbers_only else counts.rates()
+    inputs = TreeInputs(len(encoding.tokens), len(encoding.numbers), bool(encoding.bags), rates)
+    if plan.linear is None:
+        return inputs, None
+    if like and like.linear and not counts.label_weights.all():
+        # These folds of a tiny log hold one class, so all that they can teach is a constant.
+        odds = np.array([math.log(counts.click_rate / (1 - counts.click_rate))])
+        constant = MatrixScorer(like.linear.featurizer, np.zeros_like(like.linear.weights), odds)
+        return replace(inputs, linear=constant), None
+    checkpoint = problem.checkpoint.named(f"{problem.checkpoint.name}-{plan.linear}")
+    candidate = Candidate(plan.linear, numbers_only=plan.numbers_only)
+    fitted = fit(replace(problem, checkpoint=checkpoint), [candidate])
+    assert isinstance(fitted.scorer, MatrixScorer)
+    return replace(inputs, linear=fitted.scorer), fitted.record["training"]["epochs"]
+
+
+def _tabulate(rows: Rows, index: np.ndarray, inputs: TreeInputs, unit: float) -> Table:
+    return Table([inputs.table(rows, index)], rows["label"][index], weights_of(rows, index, unit))
+
+
+def _held_out(
+    sample: Rows, inputs: TreeInputs, unit: float, most: int, nonclicks: float
+) -> Table | None:
+    index = np.flatnonzero(weights_of(sample, np.arange(len(sample)), unit))[:most]
+    table = _tabulate(sample, index, inputs, unit)
+    # Validation rows keep all their non-clicks, so these are weighed down to match training.
+    table.weights[table.labels == 0] *= nonclicks
+    return table if len(index) else None
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """Rows picked by a hash of their positions, in pieces, each with those hashes."""
+
+    pieces: list[tuple[np.ndarray, Table]]
+
+    @classmethod
+    def of(
+        cls, chunks: Chunks, inputs: TreeInputs, unit: float, share: float, seed: int
+    ) -> "_Sample":
+        pieces = []
+        for rows, index in chunks:
+            hashes = scatter(rows.positions[index], seed, SAMPLING)
+            kept = (hashes <= share * 2.0**64) & (weights_of(rows, index, unit) > 0)
+            pieces.append((hashes[kept], _tabulate(rows, index[kept], inputs, unit)))
+        return cls(pieces)
+
+    def merge(self, other: "_Sample") -> "_Sample":
+        return _Sample(self.pieces + other.pieces)
+
+    def first(self, most: int) -> Table:
+        """Up to `most` rows in the order of their hashes, which no layout of workers changes."""
+        order = np.argsort(np.concatenate([hashes for hashes, _ in self.pieces]))
+        table = Table.join([table for _, table in self.pieces])
+        # Filled piece by piece, since joining and then sorting would make one more copy.
+        values = np.empty((len(order), table.values[0].shape[1]), np.float32)
+        ends = np.cumsum([len(piece) for piece in table.values])
+        for piece, places in zip(table.values, np.split(np.argsort(order), ends), strict=False):
+            values[places] = piece
+        return Table([values[:most]], table.labels[order[:most]], table.weights[order[:most]])

@@ -1,0 +1,1 @@
+"""Generated logs, whose labels come from a planted model."""

@@ -1,0 +1,1 @@
+"""Online multinomial logistic regression."""

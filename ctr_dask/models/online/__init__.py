@@ -1,0 +1,1 @@
+"""Logistic regression with a learning rate for each weight."""

@@ -1,0 +1,1 @@
+"""Describing a log's columns in one pass."""

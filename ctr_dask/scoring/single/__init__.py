@@ -1,0 +1,1 @@
+"""Scoring one row at a time, as a service does."""

@@ -1,0 +1,201 @@
+"""The compiled call that scores one row, given as a tuple of Python objects.
+
+Looking at forty cells in Python takes longer than all the rest together, so the kernel reads them
+itself, through CPython's stable C API. It therefore keeps the GIL. An object is its address here,
+and the caller's tuple keeps them all alive.
+"""
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import typeof, types
+from numba.extending import register_jitable
+
+from ctr_dask.common import jit
+from ctr_dask.features import hashing, matrix_kernels
+from ctr_dask.features.hashing import _at, hash_token, squash
+from ctr_dask.features.matrix_kernels import fill_default, fold_rare, multiply
+from ctr_dask.models.factorization import kernels as factor_kernels
+from ctr_dask.models.factorization.kernels import Factors, pairwise_margins
+from ctr_dask.models.online import kernels as adaptive_kernels
+from ctr_dask.models.online.kernels import Rows, linear_margins
+
+# Places in `layout`, which holds all of a model's integers: each argument of a call costs time.
+STR, INT, FLOAT, NONE, N_TOKENS, N_SLOTS, FIRST_SHARED, N_FIELDS, STRIDE, ZEROS = range(10)
+TYPES = [id(kind) for kind in (str, int, float, type(None))]
+TYPE_WORD = object.__basicsize__ // np.dtype(np.intp).itemsize - 1  # A header ends with the type.
+UNREAD = -1
+PLUS, MINUS, POINT, ZERO, NINE, SMALL_E, CAPITAL_E = b"+-.09eE"
+
+
+def _api(name: str, result: Any, *arguments: Any) -> Any:
+    return types.ExternalFunction(name, result(*arguments))
+
+
+_address = types.intp
+_length = _api("PyTuple_Size", types.intp, _address)
+_item = _api("PyTuple_GetItem", _address, _address, types.intp)
+_new_str = _api("PyObject_Str", _address, _address)
+_new_int = _api("PyLong_FromDouble", _address, types.float64)
+_new_float = _api("PyFloat_FromString", _address, _address)
+_utf8 = _api("PyUnicode_AsUTF8AndSize", _address, _address, _address)
+_of_float = _api("PyFloat_AsDouble", types.float64, _address)
+_of_int = _api("PyLong_AsDouble", types.float64, _address)
+_release = _api("Py_DecRef", types.void, _address)
+_error = _api("PyErr_Occurred", _address)
+_clear_error = _api("PyErr_Clear", types.void)
+
+
+@register_jitable
+def _type(cell: int) -> int:
+    return _at(cell, np.intp)[TYPE_WORD]
+
+
+@register_jitable
+def _token(cell: int, prefix: Any, kinds: Any, size: int) -> int:
+    """The hash of a category's cell, or `UNREAD`. At `size` there is room for one integer."""
+    kind, digits, start = _type(cell), 0, 0
+    if kind == kinds[STR]:
+        start = _utf8(cell, size)
+    elif kind == kinds[INT]:
+        digits = _new_str(cell)
+    elif kind == kinds[NONE] or (kind == kinds[FLOAT] and math.isnan(_of_float(cell))):
+        start, _at(size, np.intp)[0] = size, 0
+    elif kind == kinds[FLOAT] and abs(_of_float(cell)) < 2.0**63 and _of_float(cell) % 1 == 0:
+        whole = _new_int(_of_float(cell))
+        digits = _new_str(whole) if whole else 0
+        _release(whole)
+    if digits:
+        start = _utf8(digits, size)
+    code = UNREAD
+    if start:
+        stop = np.uint64(_at(size, np.intp)[0])
+        code = int(hash_token(prefix, _at(start, np.uint8), np.uint64(0), stop))
+    if digits:
+        _release(digits)
+    return code
+
+
+@register_jitable
+def _number(cell: int, kinds: Any, size: int) -> float:
+    """The value of a number's cell: NaN if it is missing, and infinite if it cannot be read."""
+    kind = _type(cell)
+    if kind == kinds[FLOAT]:
+        return _of_float(cell)
+    if kind == kinds[INT]:
+        value = _of_int(cell)
+        return math.inf if value == -1 and _error() else value
+    if kind == kinds[NONE]:
+        return math.nan
+    start = _utf8(cell, size) if kind == kinds[STR] else 0
+    if not start:
+        return math.inf
+    text = _at(start, np.uint8)[: _at(size, np.intp)[0]]
+    if not len(text):
+        return math.nan
+    # Python would also read "1_000", "inf" and other scripts' digits, which a log may not hold.
+    for byte in text:
+        if not (ZERO <= byte <= NINE or byte in (PLUS, MINUS, POINT, SMALL_E, CAPITAL_E)):
+            return math.inf
+    number = _new_float(cell)
+    value = _of_float(number) if number else math.inf
+    _release(number)
+    return value
+
+
+@register_jitable
+def _encode(
+    cells: int,
+    layout: np.ndarray,
+    prefixes: np.ndarray,
+    n_fields: int,
+    words: np.ndarray,
+    room: np.ndarray,
+) -> bool:
+    """Fill `words` with the fields, then the tokens of many-valued cells; False if it cannot."""
+    kinds = layout[STR], layout[INT], layout[FLOAT], layout[NONE]
+    n_tokens, size = layout[N_TOKENS], int(np.intp(room.ctypes.data))
+    floats, at = words.view(np.float32), n_fields
+    for j in range(len(prefixes)):
+        prefix, many = (prefixes[j, 0], prefixes[j, 1], prefixes[j, 2]), j >= n_tokens
+        cell = _item(cells, j - n_tokens + n_fields if many else j)
+        for k in range(_length(cell) if many else 1):
+            code = _token(_item(cell, k) if many else cell, prefix, kinds, size)
+            if code == UNREAD:
+                return False
+            words[at if many else j] = code
+            at += many
+    for j in range(n_tokens, n_fields):
+        value = _number(_item(cells, j), kinds, size)
+        if math.isinf(value):
+            return False
+        floats[j] = squash(value - layout[ZEROS + j - n_tokens])
+    return True
+
+
+def _kernel(callees: tuple[tuple[float, int], ...]) -> Any:
+    def margin(
+        cells: int,
+        layout: np.ndarray,
+        prefixes: np.ndarray,
+        scaling: np.ndarray,
+        pairs: np.ndarray,
+        weights: np.ndarray,
+        rare: np.ndarray | None,
+        owners: Any,
+        vectors: np.ndarray | None,
+        margins: np.ndarray | None,
+    ) -> float:
+        """A row's first margin less the intercept, or NaN if a cell is not of a plain kind.
+
+        `cells` is the address of a tuple: the tokens, the numbers, then a tuple of tokens for
+        each many-valued cell. `margins`, if given, receives the margins of all classes.
+        """
+        len(callees)  # Numba's cache goes by what a function closes over.
+        n_tokens, n_numbers = layout[N_TOKENS], scaling.shape[1]
+        n_fields, n_bagged = n_tokens + n_numbers, 0
+        for j in range(n_fields, _length(cells)):
+            n_bagged += _length(_item(cells, j))
+        width = n_fields + len(pairs) + n_bagged + n_numbers
+        # One allocation for all the arrays, each of which would cost as much as several cells.
+        bounds = np.zeros(6 + 2 * width, np.int64)
+        short = bounds[5:].view(np.int32)
+        indptr, indices = short[:2], short[2 : 2 + width]
+        data = short[2 + width : 2 + 2 * width].view(np.float32)
+        words = short[len(short) - n_fields - n_bagged :].view(np.uint32)
+        if not _encode(cells, layout, prefixes, n_fields, words, bounds[4:]):
+            _clear_error()
+            return math.nan
+
+        bounds[1], bounds[3], indptr[1] = n_bagged, width, width
+        record, bag, n_slots = words.reshape(1, -1), words[n_fields:], layout[N_SLOTS]
+        encoded = record, bounds[:1], bag, bounds[:2]
+        fill_default(*encoded, n_tokens, scaling, pairs, n_slots, indptr, indices, data)
+        if rare is not None:
+            fold_rare(indptr, indices, rare, layout[FIRST_SHARED], len(rare) - layout[FIRST_SHARED])
+        if vectors is not None:
+            rows = Rows(bounds[2:4].view(np.uint64), indices.view(np.uint32), data)
+            factors = Factors(owners, vectors, layout[N_FIELDS], layout[STRIDE])
+            linear = linear_margins(rows, weights.reshape(-1), 0.0)
+            return linear[0] + pairwise_margins(rows, factors)[0]
+        product = multiply(indptr, indices, data, weights)
+        if margins is not None:
+            for output in range(product.shape[1]):
+                margins[0, output] = product[0, output]
+        return product[0, 0]
+
+    return jit.kernel(margin, nogil=False)
+
+
+# Numba sees edits to a kernel's own file only, and this one is mostly calls into other files.
+_files = (jit, hashing, matrix_kernels, adaptive_kernels, factor_kernels)
+_stats = [os.stat(str(module.__file__)) for module in _files]
+_margin = _kernel(tuple((stat.st_mtime, stat.st_size) for stat in _stats))
+
+
+def row_kernel(*arrays: np.ndarray | None) -> Callable[..., float]:
+    """The kernel for arguments like these after its first. It does not check their types again."""
+    return _margin.compile((types.intp, *map(typeof, arrays)))

@@ -1,0 +1,67 @@
+"""Cross-validation over the training and validation rows. Test rows take no part."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from statistics import fmean, stdev
+from typing import Any
+
+from ctr_dask.dataset.dataset import Subset
+from ctr_dask.dataset.split import TRAIN, VALIDATION
+from ctr_dask.errors import InputError
+from ctr_dask.selection.ranking import SCORES
+from ctr_dask.training.checkpoint import Checkpoint
+from ctr_dask.training.judging import judge_for, summarise, validate
+from ctr_dask.training.problem import Fitted, Problem
+
+ALSO_AVERAGED = ("relative_log_loss", "calibration_ratio", "calibration_error")
+
+
+def folds_of(problem: Problem, n_folds: int) -> Iterator[tuple[Problem, Subset]]:
+    """For each fold: the problem without it, and its rows.
+
+    The other folds' training rows train, and their validation rows stop and calibrate.
+    """
+    for fold in range(n_folds):
+        problem.session.say(f"Fold {fold + 1} of {n_folds}.")
+        others = {"folds": tuple(n for n in range(n_folds) if n != fold), "n_folds": n_folds}
+        rest = replace(
+            problem,
+            train=problem.train.where(**others),
+            validation=problem.validation.where(**others) if problem.validation else None,
+            checkpoint=Checkpoint(),
+        )
+        scored = {"parts": (TRAIN, VALIDATION), "folds": (fold,), "n_folds": n_folds}
+        yield rest, problem.train.where(**scored, nonclicks=1.0)
+
+
+def measure(problem: Problem, fitted: Fitted, scored: Subset) -> dict[str, Any]:
+    """The metrics on `scored` of a model calibrated on the problem's validation rows."""
+    link, judge = problem.link, judge_for(problem, fitted.prior)
+    if problem.settings.train.calibrate and link.task == "binary":
+        link = validate(problem, [fitted.scorer], fitted.prior)[0].link
+    result = judge.result(
+        summarise({"scored": scored}, fitted.scorer, link, judge)["scored"]["all"]
+    )
+    if not result["rows"]:
+        raise InputError(
+            f"{scored.stored.log.name} leaves no rows to score a model on. "
+            "Use more rows, or fewer tune.folds."
+        )
+    return {name: result[name] for name in (*SCORES[link.task], *ALSO_AVERAGED) if name in result}
+
+
+def spread(folds: Sequence[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """By metric: its value in the `folds`, their `mean`, and their sample deviation, `std`.
+
+    Examples
+    --------
+    >>> spread([{"mae": 1.0}, {"mae": 2.0}, {"mae": 3.0}])
+    {'mae': {'mean': 2.0, 'std': 1.0, 'folds': [1.0, 2.0, 3.0]}}
+    """
+    return {name: _spread_of([fold[name] for fold in folds]) for name in folds[0]}
+
+
+def _spread_of(values: list[Any]) -> dict[str, Any]:
+    if None in values:  # Such as the AUC of a fold without clicks.
+        return {"mean": None, "std": None, "folds": values}
+    return {"mean": fmean(values), "std": stdev(values), "folds": values}

@@ -1,0 +1,37 @@
+"""All settings as one typed object."""
+
+from typing import Any
+
+import tomli_w
+from pydantic import Field
+
+from ctr_dask.settings.cluster import ClusterSettings
+from ctr_dask.settings.features import FeatureSettings
+from ctr_dask.settings.input import ColumnSettings, InputSettings
+from ctr_dask.settings.section import Section
+from ctr_dask.settings.training import EvaluateSettings, ModelSettings, SplitSettings, TrainSettings
+from ctr_dask.settings.tune import TuneSettings
+
+
+class Settings(Section):
+    """Everything that a job can be told."""
+
+    seed: int = Field(
+        default=0, ge=0, lt=2**32, description="Seeds the split and the training order."
+    )
+    input: InputSettings = Field(default_factory=InputSettings)
+    columns: ColumnSettings = Field(default_factory=ColumnSettings)
+    split: SplitSettings = Field(default_factory=SplitSettings)
+    features: FeatureSettings = Field(default_factory=FeatureSettings)
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    train: TrainSettings = Field(default_factory=TrainSettings)
+    evaluate: EvaluateSettings = Field(default_factory=EvaluateSettings)
+    tune: TuneSettings = Field(default_factory=TuneSettings)
+    cluster: ClusterSettings = Field(default_factory=ClusterSettings)
+
+    def portable(self) -> dict[str, Any]:
+        """The settings that decide a result, as JSON values: no cluster, and no credentials."""
+        return self.model_dump(mode="json", exclude_none=True, exclude={"cluster"})
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.portable())

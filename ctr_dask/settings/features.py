@@ -1,0 +1,31 @@
+"""The [features] table of a config."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from ctr_dask.settings.section import Section
+
+
+class FeatureSettings(Section):
+    """How cells become a model's columns."""
+
+    recipe: Literal["default", "course"] = Field(
+        default="default",
+        description='"course" is standardised log counts and signed token hashes, and no more.',
+    )
+    bits: int = Field(default=22, ge=4, le=28, description="Tokens are hashed into 2^bits slots.")
+    crosses: Literal["all"] | tuple[str, ...] = Field(
+        default=(), description='Pairs of columns to cross, such as ["site:device"], or "all".'
+    )
+    min_count: int = Field(
+        default=1,
+        ge=1,
+        description="Tokens in fewer training rows than this share their column's slot.",
+    )
+    factor_slots: int = Field(
+        default=50_000,
+        ge=0,
+        description="In `fm` and `ffm`, at most this many of the most frequent slots have factor "
+        "vectors of their own. The others share their column's.",
+    )

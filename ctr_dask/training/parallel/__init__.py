@@ -1,0 +1,1 @@
+"""Training on all workers at once."""
