@@ -1,4 +1,4 @@
-"""The one kind of error that a user can mend."""
+"""The errors that a user can mend."""
 
 
 class InputError(ValueError):
@@ -6,3 +6,7 @@ class InputError(ValueError):
 
     The command line prints it without a traceback and exits with 2.
     """
+
+
+class DivergedError(InputError):
+    """Training blew up. A search drops such a candidate, and goes on with the others."""

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from ctr_dask.errors import InputError
+from ctr_dask.errors import DivergedError, InputError
 from ctr_dask.models.least_squares.input import check_weights
 from ctr_dask.models.least_squares.threads import one_blas_thread
 
@@ -191,7 +191,7 @@ class LeastSquaresSums:
         limit = 2 / np.linalg.eigvalsh(P)[-1]
         alpha = limit / 2 if alpha is None else alpha
         if alpha >= limit:
-            raise InputError(
+            raise DivergedError(
                 f"Gradient descent diverges on these rows with alpha={alpha:g}. Use an alpha "
                 f"below {limit:.3g}, leave it out to have one chosen, or use method='analytic'."
             )

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from ctr_dask.errors import InputError
+from ctr_dask.errors import DivergedError, InputError
 from ctr_dask.models.least_squares import LeastSquaresSums, kernels
 from ctr_dask.models.least_squares.blocks import is_lazy, map_rows, row_blocks, sum_blocks
 from ctr_dask.models.least_squares.input import check_rows, check_weights
@@ -87,7 +87,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
         )
         if not finite:
             del self.state_
-            raise InputError(
+            raise DivergedError(
                 "Training diverged. Standardise the features, scale down a huge target or lower "
                 "learning_rate, then train again from the start."
             )

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from ctr_dask.errors import InputError
+from ctr_dask.errors import DivergedError, InputError
 from ctr_dask.models.least_squares.input import check_rows, check_weights
 from ctr_dask.models.multinomial.frames import Features, pick_columns, pick_features
 from ctr_dask.models.multinomial.kernels import make_pass, sparse_margins
@@ -184,7 +184,7 @@ class OnlineMultiLogisticRegression(ClassifierMixin, BaseEstimator):
         rates = schedule.rates(seen, len(order))
         lasso, ridge = self.enet_lambda * self.enet_alpha, self.enet_lambda * (1 - self.enet_alpha)
         if schedule.rule == Rule.PLAIN and ridge * rates.max(initial=0) >= 2:
-            raise InputError(
+            raise DivergedError(
                 f"Training diverges with a rate of {rates.max():g} and enet_lambda="
                 f"{self.enet_lambda:g}. Lower either until their product is below 2."
             )
@@ -206,7 +206,7 @@ class OnlineMultiLogisticRegression(ClassifierMixin, BaseEstimator):
         hopeless = loss > DIVERGED_LOSS + np.log(len(classes)) and len(order) >= DIVERGED_ROWS
         if hopeless or not np.isfinite(loss):
             del self.state_
-            raise InputError(
+            raise DivergedError(
                 f"Training diverged: the mean log loss reached {loss:.3g}. Standardise the "
                 "features or lower the learning rate, then train again from the start."
             )

@@ -17,7 +17,7 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from ctr_dask.errors import InputError
+from ctr_dask.errors import DivergedError, InputError
 from ctr_dask.models.online.kernels import Rows, apply_changes, checked_rows, weigh_changes
 
 Delta = dict[str, ndarray]
@@ -240,7 +240,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator, ABC):
         if not math.isfinite(loss) or (loss > DIVERGED_LOSS and n_rows >= DIVERGED_ROWS):
             self._forget()
             rates = [f"{name} ({value})" for name, value in vars(self).items() if "rate" in name]
-            raise InputError(
+            raise DivergedError(
                 f"{type(self).__name__} diverged: the mean log loss reached {loss:.3g}. "
                 f"Lower {' and '.join(rates)}, or scale the features and row weights to about 1."
             )
