@@ -11,6 +11,7 @@ import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 from dask.delayed import Delayed, delayed
+from dask.optimization import cull
 from dask.sizeof import sizeof
 
 from ctr_dask.logs.bundles import bundle
@@ -113,15 +114,9 @@ class Log:
         return tasks
 
     def _partitions(self, pieces: list[Piece]) -> list[Delayed]:
-        """The DataFrame's partitions, each with a graph of its own.
-
-        Those of `to_delayed` share one graph, which Dask culls anew for each: quadratic work.
-        """
         if not pieces or _detach(pieces[0])[0] is not None:
             return self._from_dask(pieces)
-        frame = self._frame(pieces, _Read.run_sized).expr.lower_completely()
-        graph = frame.__dask_graph__()
-        return [Delayed(key, {key: graph[key]}) for key in frame.__dask_keys__()]
+        return partitions_of(self._frame(pieces, _Read.run_sized))
 
     def _from_dask(self, pieces: list[Piece]) -> list[Delayed]:
         label = f"read-{uuid.uuid4().hex}"
@@ -139,6 +134,16 @@ class Log:
                 return dd.from_delayed(self._from_dask(pieces), meta)
             reads = [_Read(piece, self.reading) for piece in pieces]
             return dd.from_map(read, reads, meta=meta, label="read", enforce_metadata=False)
+
+
+def partitions_of(frame: dd.DataFrame) -> list[Delayed]:
+    """Each partition with a graph of its own, in which steps such as `map_partitions` are fused.
+
+    Those of `to_delayed` share one graph, which Dask culls anew for each: quadratic work.
+    """
+    shared = frame.to_delayed()
+    graph = dict(shared[0].__dask_graph__())
+    return [Delayed(each.key, cull(graph, [each.key])[0]) for each in shared]
 
 
 class _Read:
