@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from ctr_dask.errors import InputError
 from ctr_dask.logs import cells, labels
 from ctr_dask.logs.cells import Cells
+from ctr_dask.logs.names import check_distinct, find_name, listing
 from ctr_dask.logs.schema import Column, Role, Schema
 
 if TYPE_CHECKING:
@@ -19,21 +20,6 @@ if TYPE_CHECKING:
 
 FEATURES: tuple[Role, ...] = ("number", "category", "time")
 IF_CODES = "if it holds codes, --set columns.categories="
-
-
-def find_name(name: str, names: Sequence[str]) -> str | None:
-    """The one of `names` that is `name`, if need be in another letter case."""
-    if name in names:
-        return name
-    wanted = name.strip().casefold()
-    return next((other for other in names if other.strip().casefold() == wanted), None)
-
-
-def listing(names: Iterable[str], most: int = 12) -> str:
-    """Names or values for a message."""
-    shown = [repr(name[:40]) for name in names]
-    more = f" and {len(shown) - most} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + more
 
 
 @dataclass(frozen=True)
@@ -168,15 +154,6 @@ def to_arrow(data: pd.DataFrame | pa.Table | Sequence[dict[str, Any]]) -> pa.Tab
         table = pa.Table.from_arrays(arrays, [str(name) for name in frame.columns])
     check_distinct(table.column_names, "The data")
     return table
-
-
-def check_distinct(names: Sequence[str], where: str) -> None:
-    if len(set(names)) < len(names):
-        repeated = dict.fromkeys(name for name in names if names.count(name) > 1)
-        raise InputError(
-            f"{where} has several columns named {listing(repeated)}. "
-            "Rename them, or name all columns with --set columns.names=[...]."
-        )
 
 
 def _array(values: Any) -> pa.Array | Cells:

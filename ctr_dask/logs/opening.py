@@ -15,11 +15,21 @@ from pydantic import ValidationError
 
 from ctr_dask.errors import InputError
 from ctr_dask.logs import cells, labels, roles
-from ctr_dask.logs.frames import FEATURES, Reading, check_distinct, delivered, find_name
+from ctr_dask.logs.classes import LABEL_NAMES, MOST_CLASSES, choose_classes
+from ctr_dask.logs.criteo import COUNTS, TOKENS, criteo_names
+from ctr_dask.logs.frames import FEATURES, Reading, delivered
 from ctr_dask.logs.log import Log
+from ctr_dask.logs.marks import choose_decimal
+from ctr_dask.logs.names import (
+    check_distinct,
+    find_name,
+    is_unnamed,
+    match_positions,
+)
 from ctr_dask.logs.pieces import Piece
 from ctr_dask.logs.schema import Column, Schema, Task
 from ctr_dask.logs.source import Source, open_source
+from ctr_dask.logs.times import with_time_format
 from ctr_dask.settings.input import ColumnSettings, InputSettings
 
 DEFAULT_INPUT, DEFAULT_COLUMNS = InputSettings(), ColumnSettings()
@@ -52,7 +62,7 @@ def open_log(
     ids : bool
         Also deliver those id columns that the log has.
     """
-    known = [*roles.LABEL_NAMES, *columns.names, *dict(roles.named_columns(columns))]
+    known = [*LABEL_NAMES, *columns.names, *dict(roles.named_columns(columns))]
     known += [column.name for column in schema.columns] if schema else []
     source = open_source(data, input, columns.names, known)
     source = source.leaving_out(partial(_is_unused, columns, schema))
@@ -66,7 +76,7 @@ def open_log(
         maybe = [name for name in sample.column_names if not find_name(name, others)]
     else:
         maybe = [name for name in schema.named("number", "label") if name in sample.column_names]
-    decimal = roles.choose_decimal(sample.select(maybe), input, source.name)
+    decimal = choose_decimal(sample.select(maybe), input, source.name)
     chosen = schema is None
     if schema is None:
         to_numbers = partial(cells.to_numbers, decimal=decimal, thousands=input.thousands)
@@ -81,7 +91,7 @@ def open_log(
         unknown = sources.keys() - {column.name for column in schema.columns}
         extra = [*extra, *present, *(n for n in sources if n in unknown and roles.is_row_id(n))]
     labelled = schema.label in sources if need_label is None else need_label
-    wanted = roles.with_time_format(delivered(schema, labelled, extra), sample, columns.time_format)
+    wanted = with_time_format(delivered(schema, labelled, extra), sample, columns.time_format)
     found_as = (find_name(column.name, list(sources)) or column.name for column in wanted.columns)
     origins = tuple(sources.get(name, name) for name in found_as)
     reading = Reading(wanted, origins, decimal, input.thousands, input.bad_rows == "skip")
@@ -96,7 +106,7 @@ def open_log(
             values = _scan_labels(source, pieces, sources[label], values, schema.task)
         classes = schema.classes
         if chosen:
-            classes = roles.choose_classes(values, columns, task, label, source.name)
+            classes = choose_classes(values, columns, task, label, source.name)
             schema = replace(schema, classes=classes)
         elif schema.task == "binary":
             classes = labels.respell(classes, values)
@@ -124,20 +134,20 @@ def _rename(
                 f"{len(settings.names)}. Name them all."
             )
         names = list(settings.names)
-    elif roles.is_unnamed(names):
-        names = roles.criteo_names(sample.select(names)) or names
+    elif is_unnamed(names):
+        names = criteo_names(sample.select(names)) or names
     folders = [*source.folders, *source.outer_folders]
 
-    usual = [*roles.COUNTS, *roles.TOKENS, "label"]
+    usual = [*COUNTS, *TOKENS, "label"]
     if schema:
         usual = [column.name for column in schema.columns]
         features = [name for name in schema.named(*FEATURES) if name not in folders]
         matched = sum(find_name(name, names) is not None for name in features)
         # Names that count the columns shift when the label is absent, so they cannot be trusted.
-        counted = roles.is_unnamed(names) and names[0] in ("column_1", "_c0", "0")
-        unrelated = not matched and (roles.is_unnamed(features) or roles.is_unnamed(source.names))
+        counted = is_unnamed(names) and names[0] in ("column_1", "_c0", "0")
+        unrelated = not matched and (is_unnamed(features) or is_unnamed(source.names))
         if counted or unrelated:
-            names = roles.match_positions(schema, len(names), folders, source.name)
+            names = match_positions(schema, len(names), folders, source.name)
     elif not all(find_name(name, names) for name in usual[:-1]):
         usual = []
     names += folders
@@ -181,9 +191,7 @@ def _scan_labels(
     for piece in reversed(pieces):
         for batch in piece.batches(source.as_text([label])):
             seen.update(labels.commonest(batch.table[label]))
-            if len(set(map(labels.spelling, seen))) > (
-                1 if task == "binary" else roles.MOST_CLASSES
-            ):
+            if len(set(map(labels.spelling, seen))) > (1 if task == "binary" else MOST_CLASSES):
                 return list(seen)
     return list(seen)
 

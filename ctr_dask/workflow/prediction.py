@@ -12,7 +12,7 @@ import pyarrow as pa
 from ctr_dask.cluster.tasks import Tasks
 from ctr_dask.errors import InputError
 from ctr_dask.logs.cells import to_text
-from ctr_dask.logs.frames import find_name
+from ctr_dask.logs.names import find_name
 from ctr_dask.logs.pieces import BadRow, Batch
 from ctr_dask.logs.schema import Schema
 from ctr_dask.logs.writing import Files, ParquetFiles, TextFiles, csv_records

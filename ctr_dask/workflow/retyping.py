@@ -8,9 +8,11 @@ import pyarrow.compute as pc
 
 from ctr_dask.errors import InputError
 from ctr_dask.logs import cells
-from ctr_dask.logs.frames import IF_CODES, find_name
+from ctr_dask.logs.criteo import COUNTS, TOKENS
+from ctr_dask.logs.frames import IF_CODES
+from ctr_dask.logs.names import find_name
 from ctr_dask.logs.opening import open_log
-from ctr_dask.logs.roles import COUNTS, FEW_VALUES, TOKENS
+from ctr_dask.logs.roles import FEW_VALUES
 from ctr_dask.logs.schema import Task
 from ctr_dask.logs.source import SAMPLE_ROWS
 from ctr_dask.settings import Settings
