@@ -5,34 +5,14 @@ import signal
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import dask
 
+from ctr_dask.common.threads import shared
+
 _NOISY = ("distributed", "bokeh", "tornado")
-
-
-def shared(change: Callable[[], Iterator[None]]) -> Callable[[], AbstractContextManager[None]]:
-    """Like `contextmanager`, for users that overlap: the first in enters, the last out exits."""
-    lock, undo, users = threading.Lock(), ExitStack(), 0
-
-    @contextmanager
-    def use() -> Iterator[None]:
-        nonlocal users
-        with lock:
-            if not users:
-                undo.enter_context(contextmanager(change)())
-            users += 1
-        try:
-            yield
-        finally:
-            with lock:
-                users -= 1
-                if not users:
-                    undo.close()
-
-    return use
 
 
 def silence_dask(undo: ExitStack) -> None:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import dask
 from distributed import Client, Future
 
+from ctr_dask.common.summaries import merge_all
 from ctr_dask.errors import InputError
 
 Item = TypeVar("Item")
@@ -151,15 +152,3 @@ def ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
             yield waiting.popleft()
     while waiting:
         yield waiting.popleft()
-
-
-def merge_all(*summaries: Any) -> Any:
-    """Merge summaries, or equally shaped dicts or lists of them, from left to right."""
-    first = summaries[0]
-    if isinstance(first, dict):
-        return {name: merge_all(*(each[name] for each in summaries)) for name in first}
-    if isinstance(first, list):
-        return [merge_all(*together) for together in zip(*summaries, strict=True)]
-    for summary in summaries[1:]:
-        first = first.merge(summary)
-    return first

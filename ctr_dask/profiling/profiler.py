@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctr_dask.logs.schema import Column, Schema
-from ctr_dask.profiling.summaries import Distinct, Sample, Spread
+from ctr_dask.profiling.summaries import DistinctSketch, RowSample, Spread
 
 SAMPLE_BYTES = 32 * 2**20
 FEWEST_SAMPLED = 2000
@@ -32,7 +32,7 @@ class Tokens:
     """A category's empty cells, distinct tokens, and the rows and clicks of each watched one."""
 
     missing: int
-    distinct: Distinct
+    distinct: DistinctSketch
     tallies: np.ndarray
 
     def merge(self, other: Self) -> Self:
@@ -41,13 +41,13 @@ class Tokens:
 
 
 @dataclass(frozen=True)
-class Summary:
+class ProfileSummary:
     """What is kept of some rows. `classes` counts the rows with each label."""
 
     rows: int
     classes: np.ndarray
     columns: dict[str, Any]
-    sample: Sample
+    sample: RowSample
 
     def merge(self, other: Self) -> Self:
         columns = {name: mine.merge(other.columns[name]) for name, mine in self.columns.items()}
@@ -87,7 +87,7 @@ class Profiler:
         rate = 1.0 if n_rows < 2 * most else 0.9 * most / n_rows
         return cls(schema, hasher, watched, rate, most, seed)
 
-    def summarise(self, table: pa.Table) -> Summary:
+    def summarise(self, table: pa.Table) -> ProfileSummary:
         labels, clicked = self._labels(table), self._clicked(table)
         columns: dict[str, Any] = {}
         # Batches are not numbered, so their content keeps their draws apart.
@@ -96,16 +96,16 @@ class Profiler:
             cells = table[column.name]
             if column.role == "category":
                 columns[column.name] = found = self._category(column, cells, clicked)
-                seed = zlib.crc32(found.distinct.sketch[:256], seed)
+                seed = zlib.crc32(found.distinct.smallest[:32].tobytes(), seed)
             elif self._is_quantity(column):
                 columns[column.name] = Spread.of(values := _known(cells))
                 seed = zlib.crc32(values[:64].tobytes(), seed)
-        sample = Sample.of(table, self.rate, self.most_sampled, [self.seed, seed])
-        return Summary(
+        sample = RowSample.of(table, self.rate, self.most_sampled, [self.seed, seed])
+        return ProfileSummary(
             len(table), np.bincount(labels, minlength=len(self.schema.classes)), columns, sample
         )
 
-    def describe(self, summary: Summary) -> dict[str, Any]:
+    def describe(self, summary: ProfileSummary) -> dict[str, Any]:
         """The profile, in JSON's types. Each `approximate` names the figures that are."""
         classes = dict(zip(self.schema.classes, summary.classes.tolist(), strict=True))
         classified = summary.classes.any()
@@ -147,27 +147,30 @@ class Profiler:
             np.searchsorted(each, watched, "right") - np.searchsorted(each, watched)
             for each in (ordered, of_clicks)
         ]
-        return Tokens(missing, Distinct.of(ordered), np.array(tallies))
+        return Tokens(missing, DistinctSketch.of(ordered), np.array(tallies))
 
-    def _describe(self, column: Column, summary: Summary) -> dict[str, Any]:
+    def _describe(self, column: Column, summary: ProfileSummary) -> dict[str, Any]:
         if column.role == "category":
             return self._describe_category(column, summary)
         spread, sampled = summary.columns[column.name], _known(summary.sample.rows[column.name])
         with np.errstate(over="ignore", invalid="ignore"):
             quartiles = np.quantile(sampled, [0.25, 0.5, 0.75]) if len(sampled) else [math.nan] * 3
+        moments, count = spread.moments, int(spread.moments.weight)
         show = _time if column.role == "time" else _finite
         return {
-            "missing": summary.rows - spread.count,
-            "count": spread.count,
-            "mean": show(spread.mean if spread.count else math.nan),
-            "deviation": _finite(spread.deviation),
+            "missing": summary.rows - count,
+            "count": count,
+            "mean": show(moments.mean if count else math.nan),
+            "deviation": _finite(
+                math.sqrt(moments.squares / (count - 1)) if count > 1 else math.nan
+            ),
             "minimum": show(spread.least),
             "quartiles": [show(quartile) for quartile in quartiles],
             "maximum": show(spread.most),
-            "approximate": ["quartiles"] if len(sampled) < spread.count else [],
+            "approximate": ["quartiles"] if len(sampled) < count else [],
         }
 
-    def _describe_category(self, column: Column, summary: Summary) -> dict[str, Any]:
+    def _describe_category(self, column: Column, summary: ProfileSummary) -> dict[str, Any]:
         found, sample = summary.columns[column.name], summary.sample.rows
         clicked, whole = self._clicked(sample), len(sample) == summary.rows
         common, distinct = _tally(*_tokens(sample[column.name], clicked), MOST_WATCHED)

@@ -1,105 +1,68 @@
 """The mergeable parts of a profile: moments, distinct counts and a sample of rows."""
 
 import math
-import struct
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
-from datasketches import compact_theta_sketch, theta_union, update_theta_sketch
 
-SKETCH_BITS = 13  # Counts up to 2^13 are exact; larger ones have a standard error of 1.1%.
+from ctr_dask.common.summaries import Moments
+
+SKETCH_SIZE = 2**13  # Counts up to this are exact; larger ones have a standard error of 1.1%.
 HASHES = 2**32
 THINNING = 0.7
-
-# Apache DataSketches' serial form of an ordered, compact theta sketch, version 3.
-_PREAMBLE = struct.Struct("<BBBxxBHIxxxxQ")
-_WORDS, _VERSION, _FAMILY, _FLAGS, _NO_LIMIT = 3, 3, 3, 0b11010, 2**63 - 1
-_SEED_HASH = update_theta_sketch().get_seed_hash()
 
 
 @dataclass(frozen=True)
 class Spread:
-    """Count, mean, summed squared deviations and range of some numbers."""
+    """The moments and the range of some numbers."""
 
-    count: int = 0
-    mean: float = 0.0
-    squares: float = 0.0
-    least: float = math.inf
-    most: float = -math.inf
+    moments: Moments
+    least: float
+    most: float
 
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
-        if not len(values):
-            return cls()
-        least, most = float(values.min()), float(values.max())
-        with np.errstate(over="ignore", invalid="ignore"):
-            mean = float(values.mean()) if least < most else least
-            gaps = values - mean
-            return cls(len(values), mean, float(np.einsum("i,i->", gaps, gaps)), least, most)
+        return cls(Moments.of(values), values.min(initial=math.inf), values.max(initial=-math.inf))
 
     def merge(self, other: Self) -> Self:
-        if not (self.count and other.count):
-            return self if self.count else other
-        # Chan, Golub and LeVeque (1979): sums of squares around zero would cancel.
-        count, gap = self.count + other.count, other.mean - self.mean
-        squares = self.squares + other.squares + gap * gap * self.count * other.count / count
         ends = min(self.least, other.least), max(self.most, other.most)
-        return type(self)(count, self.mean + gap * other.count / count, squares, *ends)
-
-    @property
-    def deviation(self) -> float:
-        """The sample standard deviation, as pandas gives it."""
-        return math.sqrt(self.squares / (self.count - 1)) if self.count > 1 else math.nan
+        return type(self)(self.moments.merge(other.moments), *ends)
 
 
 @dataclass(frozen=True)
-class Distinct:
-    """A theta sketch of 32-bit hashes, serialised."""
+class DistinctSketch:
+    """The smallest of some 32-bit hashes: k minimum values (Bar-Yossef et al., 2002).
 
-    sketch: bytes
+    Examples
+    --------
+    >>> DistinctSketch.of(np.array([0, 7, 7, 9], np.uint32)).estimate()
+    (3, False)
+    """
+
+    smallest: np.ndarray
 
     @classmethod
     def of(cls, ordered: np.ndarray) -> Self:
-        """The sketch of sorted hashes.
-
-        A sketch is its smallest hashes. The library's `update` takes them one by one, at several
-        times the cost of reading the log, so they are handed over in its serial form.
-
-        Examples
-        --------
-        >>> Distinct.of(np.array([0, 7, 7, 9], np.uint32)).estimate()
-        (3, False)
-        """
-        if not len(ordered):
-            return cls(update_theta_sketch().compact().serialize())
-        size, is_new = 1 << SKETCH_BITS, np.append(True, ordered[1:] != ordered[:-1])
-        smallest = ordered[np.flatnonzero(is_new)[: size + 1]].astype(np.uint64)
-        # The library's hashes have 63 bits, are never 0, and must vary in their low bits too.
-        entries = ((smallest << 31) + (smallest >> 2) + 1).astype("<u8")
-        theta, kept = int(entries[size]) if len(entries) > size else _NO_LIMIT, entries[:size]
-        preamble = _PREAMBLE.pack(_WORDS, _VERSION, _FAMILY, _FLAGS, _SEED_HASH, len(kept), theta)
-        return cls(preamble + kept.tobytes())
+        """The sketch of sorted hashes."""
+        is_new = np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]
+        return cls(ordered[np.flatnonzero(is_new)[: SKETCH_SIZE + 1]])
 
     def merge(self, other: Self) -> Self:
-        union = theta_union(SKETCH_BITS)
-        for part in (self, other):
-            union.update(compact_theta_sketch.deserialize(part.sketch))
-        return type(self)(union.get_result().serialize())
+        return self.of(np.sort(np.concatenate([self.smallest, other.smallest])))
 
     def estimate(self) -> tuple[int, bool]:
         """The number of distinct values, and whether it is approximate."""
-        sketch = compact_theta_sketch.deserialize(self.sketch)
-        if not sketch.is_estimation_mode():
-            return sketch.num_retained, False
+        if len(self.smallest) <= SKETCH_SIZE:
+            return len(self.smallest), False
         # Among hundreds of millions of values, many have the same hash.
-        taken = min(sketch.get_estimate() / HASHES, 0.99)
+        taken = min(SKETCH_SIZE / int(self.smallest[-1]), 0.99)
         return round(-HASHES * math.log1p(-taken)), True
 
 
 @dataclass(frozen=True)
-class Sample:
+class RowSample:
     """The rows whose random `draws` are below `rate`, which falls to keep them to `most`."""
 
     rows: pa.Table

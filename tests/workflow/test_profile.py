@@ -10,7 +10,7 @@ import pytest
 from ctr_dask import InputError, profile
 from ctr_dask.features.hashing import hash_tokens
 from ctr_dask.profiling import profiler as profiles
-from ctr_dask.profiling.summaries import Distinct, Sample, Spread
+from ctr_dask.profiling.summaries import DistinctSketch, RowSample, Spread
 
 NUMBERS, TOKENS = [f"I{n}" for n in range(1, 14)], [f"C{n}" for n in range(1, 27)]
 MARKUP = "<img src=x onerror=\"document.title='ran'\">[bold]\x1b[31m"
@@ -86,23 +86,24 @@ def test_a_token_that_turns_up_late_is_estimated(monkeypatch):
 @pytest.mark.parametrize("count", [0, 1, 8000, 300_000])
 def test_distinct_counts_merge_in_any_order(count):
     hashes = np.random.default_rng(1).choice(2**32, count, replace=False).astype(np.uint32)
-    parts = [Distinct.of(np.sort(part)) for part in np.array_split(np.tile(hashes, 2), 7)]
-    estimate, approximate = reduce(Distinct.merge, parts).estimate()
+    parts = [DistinctSketch.of(np.sort(part)) for part in np.array_split(np.tile(hashes, 2), 7)]
+    estimate, approximate = reduce(DistinctSketch.merge, parts).estimate()
     assert approximate == (count > 8192)
     assert estimate == pytest.approx(count, rel=0.04 * approximate)
-    assert reduce(Distinct.merge, parts[::-1]).estimate()[0] == estimate
+    assert reduce(DistinctSketch.merge, parts[::-1]).estimate()[0] == estimate
 
 
 def test_moments_survive_a_large_mean_and_empty_parts():
     values = 1e12 + np.random.default_rng(2).normal(size=50)
     merged = reduce(Spread.merge, map(Spread.of, np.array_split(values, 60)))
-    assert merged.deviation == pytest.approx((values - 1e12).std(ddof=1), rel=1e-3)
+    assert merged.moments.variance == pytest.approx((values - 1e12).var(), rel=1e-9)
+    assert (merged.least, merged.most) == (values.min(), values.max())
 
 
 def test_a_sample_stays_bounded_and_even_when_the_log_is_longer_than_it_seemed():
     tables = (pa.table({"part": np.full(1000, part)}) for part in range(50))
-    parts = (Sample.of(table, 1.0, 4000, [n]) for n, table in enumerate(tables))
-    kept = reduce(Sample.merge, parts).rows["part"].to_numpy()
+    parts = (RowSample.of(table, 1.0, 4000, [n]) for n, table in enumerate(tables))
+    kept = reduce(RowSample.merge, parts).rows["part"].to_numpy()
     assert 2500 < len(kept) <= 4000
     assert kept.mean() == pytest.approx(24.5, abs=1)
 

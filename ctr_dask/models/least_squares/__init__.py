@@ -3,16 +3,16 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
+from ctr_dask.common.summaries import Moments
+from ctr_dask.common.threads import one_blas_thread
 from ctr_dask.errors import DivergedError, InputError
 from ctr_dask.models.least_squares.input import check_weights
-from ctr_dask.models.least_squares.threads import one_blas_thread
 
 MAX_COLUMNS = 10_000
 _CACHED_CELLS = 2**17
@@ -21,20 +21,11 @@ _RANK_CUT = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class LeastSquaresSums:
+class LeastSquaresSums(Moments):
     """The means and centred products of the columns of X, with y as the last column.
 
-    Raw XᵀX loses every digit of a column near 1e9 with a small spread. So products are centred
-    and merged as in Chan, Golub and LeVeque (1979), and each mean is kept in two parts.
-
-    Attributes
-    ----------
-    weight : float
-        The number of rows, or the sum of their weights.
-    origin, offset : ndarray
-        One of the rows, and the mean's distance from it.
-    scatter : ndarray
-        Σ weight·(row - mean)(row - mean)ᵀ.
+    `squares` is the whole matrix Σ weight·(row - mean)(row - mean)ᵀ. Raw XᵀX would lose every
+    digit of a column near 1e9 with a small spread.
 
     Examples
     --------
@@ -43,13 +34,12 @@ class LeastSquaresSums:
     array([2., 1.])
     """
 
-    weight: float
-    origin: np.ndarray
-    offset: np.ndarray
-    scatter: np.ndarray
+    @staticmethod
+    def _product(left: Any, right: Any) -> Any:
+        return np.outer(left, right)
 
     @classmethod
-    def of(cls, X: Any, y: Any, weights: Any = None, *, names: Sequence[str] = ()) -> Self:
+    def of(cls, X: Any, y: Any, weights: Any = None, *, names: Sequence[str] = ()) -> Self:  # type: ignore[override]
         """Sum one block of dense or sparse rows, which may be empty.
 
         `names` are what an error calls the columns and y.
@@ -75,7 +65,7 @@ class LeastSquaresSums:
                 rows = slice(start, start + step)
                 part = cls._of_slice(X[rows], y[rows], None if weights is None else weights[rows])
                 sums = sums.merge(part)
-        if (bad := np.flatnonzero(~np.isfinite(sums.scatter.diagonal()))).size:
+        if (bad := np.flatnonzero(~np.isfinite(sums.squares.diagonal()))).size:
             where = "y" if bad[0] == width - 1 else f"Column {bad[0]} of X"
             where = f"Column {names[bad[0]]!r}" if names else where
             raise InputError(
@@ -104,37 +94,27 @@ class LeastSquaresSums:
                 f"Sums over {self.n_features} and {other.n_features} columns cannot be merged. "
                 "Give every block the same columns."
             )
-        if not (self.weight and other.weight):
-            return self if self.weight else other
-        total = self.weight + other.weight
-        share = other.weight / total
-        gap = (other.origin - self.origin) + (other.offset - self.offset)
-        scatter = self.scatter + other.scatter + np.outer(gap, gap * (self.weight * share))
-        return type(self)(total, self.origin, self.offset + share * gap, scatter)
+        return super().merge(other)
 
     @property
     def n_features(self) -> int:
         return len(self.origin) - 1
 
     @property
-    def mean(self) -> np.ndarray:
-        return self.origin + self.offset
-
-    @property
     def deviations(self) -> np.ndarray:
         """The standard deviation of each column, and of y; 0 if only the last bits vary."""
-        deviations = np.sqrt(self.scatter.diagonal() / self.weight)
+        deviations = np.sqrt(self.squares.diagonal() / self.weight)
         return np.where(deviations > 2 * np.spacing(np.abs(self.mean)), deviations, 0)
 
     def squared_error(self, w: np.ndarray) -> float:
         """The summed squared errors of the weights `w`, intercept last."""
         residual = np.append(-w[:-1], 1.0)
         bias = residual @ self.mean - w[-1]
-        return float(max(residual @ self.scatter @ residual, 0.0) + self.weight * bias**2)
+        return float(max(residual @ self.squares @ residual, 0.0) + self.weight * bias**2)
 
     def r2(self, w: np.ndarray) -> float:
         """R² of the weights `w`, intercept last, on the summed rows."""
-        error, spread = self.squared_error(w), self.scatter[-1, -1]
+        error, spread = self.squared_error(w), self.squares[-1, -1]
         return float(1 - error / spread) if spread else float(error == 0)
 
     def solve(self) -> np.ndarray:
@@ -143,7 +123,7 @@ class LeastSquaresSums:
         scale = np.where(scale > 0, scale, np.inf)
         kept = values > _RANK_CUT * values.max(initial=0)
         basis = vectors[:, kept] / scale[:, None]
-        coef = basis @ (basis.T @ self.scatter[:-1, -1] / values[kept])
+        coef = basis @ (basis.T @ self.squares[:-1, -1] / values[kept])
         varies = np.isfinite(scale)
         if kept.sum() < varies.sum():
             # Shortest in the columns' own units, not in the standardised ones. Columns outside
@@ -176,7 +156,7 @@ class LeastSquaresSums:
 
     def largest_alpha(self, standardize: bool = False) -> float:
         """The alpha from which LASSO gives every column the weight 0."""
-        slopes = np.abs(self.scatter[:-1, -1]) / self.weight / self._units(standardize)
+        slopes = np.abs(self.squares[:-1, -1]) / self.weight / self._units(standardize)
         return float(slopes.max(initial=0))
 
     def _units(self, standardize: bool) -> np.ndarray:
@@ -186,8 +166,8 @@ class LeastSquaresSums:
     def descend(self, alpha: float | None, max_iter: int) -> tuple[np.ndarray, np.ndarray]:
         """Repeat w ← w - alpha·(Pw - q) from zero. Return w, and R² after each step."""
         means = np.append(self.mean[:-1], 1.0)
-        P = np.pad(self.scatter[:-1, :-1], (0, 1)) + self.weight * np.outer(means, means)
-        q = np.append(self.scatter[:-1, -1], 0.0) + self.weight * means * self.mean[-1]
+        P = np.pad(self.squares[:-1, :-1], (0, 1)) + self.weight * np.outer(means, means)
+        q = np.append(self.squares[:-1, -1], 0.0) + self.weight * means * self.mean[-1]
         limit = 2 / np.linalg.eigvalsh(P)[-1]
         alpha = limit / 2 if alpha is None else alpha
         if alpha >= limit:
@@ -201,7 +181,7 @@ class LeastSquaresSums:
             history.append(self.r2(w))
             if np.allclose(w, last, rtol=1e-14, atol=0):
                 break
-        if (best := self.r2(self.solve())) > history[-1] + 0.01 and self.scatter[-1, -1]:
+        if (best := self.r2(self.solve())) > history[-1] + 0.01 and self.squares[-1, -1]:
             warnings.warn(
                 f"Gradient descent stopped at R² {history[-1]:.4g}, short of the best, {best:.4g}. "
                 "Raise max_iter, standardise the columns, or use method='analytic'.",
@@ -216,7 +196,7 @@ class LeastSquaresSums:
         Correlations keep a column in small units from being taken for rounding error. A column
         that varies only in its last bits is a constant, and gets the norm 0.
         """
-        scatter = self.scatter[:size, :size]
+        scatter = self.squares[:size, :size]
         scale = self.deviations[:size] * np.sqrt(self.weight)
         divisor = np.where(scale > 0, scale, np.inf)
         values, vectors = np.linalg.eigh(scatter / divisor / divisor[:, None])
@@ -224,7 +204,3 @@ class LeastSquaresSums:
 
     def _with_intercept(self, coef: np.ndarray) -> np.ndarray:
         return np.append(coef, self.mean[-1] - self.mean[:-1] @ coef)
-
-
-def merge_all(*parts: LeastSquaresSums) -> LeastSquaresSums:
-    return reduce(LeastSquaresSums.merge, parts)

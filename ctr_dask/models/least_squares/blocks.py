@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ctr_dask.common.summaries import merge_all
 from ctr_dask.errors import InputError
-from ctr_dask.models.least_squares import LeastSquaresSums, merge_all
+from ctr_dask.models.least_squares import LeastSquaresSums
 
 _FAN_IN = 8
 
