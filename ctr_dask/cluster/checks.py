@@ -19,36 +19,58 @@ from ctr_dask.errors import InputError
 
 Options = Mapping[str, Any]
 
-try:
-    VERSION = f"version {metadata.version('ctr-dask')}"
-except metadata.PackageNotFoundError:
-    VERSION = "an uninstalled copy"
+
+def _installed(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+VERSION = f"version {_installed('ctr-dask')}" if _installed("ctr-dask") else "an uninstalled copy"
+# Their objects travel between machines, or their rounding shapes the model. Patches may differ.
+LIBRARIES = {
+    name: ".".join((_installed(name) or "none").split(".")[:2])
+    for name in ("scikit-learn", "numpy", "scipy", "numba", "pyarrow", "pandas", "dask", "dask-ml")
+}
 
 
 def check_package(client: Client, workers: list[str]) -> None:
-    """Name the machines that lack this version of the package.
-
-    The scheduler needs it too, since it unpickles the task graphs.
-    """
-    # A function of the standard library, so that the question needs nothing installed.
-    question = pkgutil.resolve_name, f"{__name__}:VERSION"
-    answers = client.run(*question, workers=workers, on_error="return")
-    answers = {f"worker {address}": answer for address, answer in answers.items()}
-    try:
-        answers["the scheduler"] = client.run_on_scheduler(*question)
-    except (ImportError, AttributeError) as error:
-        answers["the scheduler"] = error
+    """Name the machines that lack this version of the package, or of a library under it."""
     faults = {
         who: f"cannot import it ({answer})" if isinstance(answer, Exception) else f"has {answer}"
-        for who, answer in answers.items()
-        # A worker that died while being asked will get no work either.
-        if answer != VERSION and not isinstance(answer, OSError)
+        for who, answer in _ask(client, workers, "VERSION").items()
+        if answer != VERSION
     }
     if faults:
         raise InputError(
             f"This machine has {VERSION} of ctr-dask, but {_listed(faults)}. "
             "Install the same version on every machine of the cluster."
         )
+    answers = _ask(client, workers, "LIBRARIES")
+    for name, mine in LIBRARIES.items():
+        theirs = {who: told[name] for who, told in answers.items() if isinstance(told, dict)}
+        if faults := {who: f"has {version}" for who, version in theirs.items() if version != mine}:
+            raise InputError(
+                f"This machine has {name} {mine}, but {_listed(faults)}. "
+                f"Install '{name}=={mine}.*' on every machine of the cluster."
+            )
+
+
+def _ask(client: Client, workers: list[str], name: str) -> dict[str, Any]:
+    """What a name in this module is on `workers`, and on the scheduler, which unpickles graphs."""
+    # A function of the standard library, so that the question needs nothing installed.
+    question = pkgutil.resolve_name, f"{__name__}:{name}"
+    answers = client.run(*question, workers=workers, on_error="return")
+    # A worker that died while being asked will get no work either.
+    answers = {
+        f"worker {at}": told for at, told in answers.items() if not isinstance(told, OSError)
+    }
+    try:
+        answers["the scheduler"] = client.run_on_scheduler(*question)
+    except (ImportError, AttributeError) as error:
+        answers["the scheduler"] = error
+    return answers
 
 
 def check_visible(

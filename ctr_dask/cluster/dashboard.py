@@ -10,6 +10,7 @@ from typing import Any
 from distributed import Client, Scheduler, SchedulerPlugin
 from tornado import web
 
+from ctr_dask.cluster.internals import add_pages
 from ctr_dask.cluster.progress import Stage
 
 TOPIC = "ctr-dask"
@@ -31,7 +32,7 @@ class ProgressPage(SchedulerPlugin):
     async def start(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
         routes = [(r".*/ctr-dask", _Page), (r".*/ctr-dask\.json", _Runs, {"runs": self.runs})]
-        scheduler.http_application.add_handlers(".*", routes)
+        add_pages(scheduler, routes)
 
     def log_event(self, topic: str, msg: Any) -> None:
         if topic != TOPIC:

@@ -1,4 +1,4 @@
-"""A Dask cluster on this machine: quick to start and stop, and on loopback only.
+"""A Dask cluster on this machine: quick to start and stop, on loopback, and closed to others.
 
 `LocalCluster` is not used. With an in-process worker it listens on every interface and imports
 Bokeh before any work starts, and its worker processes run an unguarded script again.
@@ -6,28 +6,23 @@ Bokeh before any work starts, and its worker processes run an unguarded script a
 
 import asyncio
 import os
-import signal
-import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from multiprocessing import resource_tracker
-from types import ModuleType
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, Nanny, Scheduler, Worker
-from distributed.comm import inproc
-from distributed.utils import LoopRunner
-from threadpoolctl import threadpool_limits
-from tornado import web
+from distributed import Client, Scheduler, Security, Worker
 
-from ctr_dask.cluster.process import shared, silence_dask
+from ctr_dask.cluster import internals
+from ctr_dask.cluster.internals import LOOPBACK
+from ctr_dask.cluster.scratch import TemporaryFolder, on_disk
+from ctr_dask.common.threads import one_blas_thread, shared
 from ctr_dask.errors import InputError
 from ctr_dask.settings.cluster import ClusterSettings
 
-LOOPBACK = "127.0.0.1"
 CORES_PER_PROCESS = 8  # The threads of one process queue for the GIL between kernels.
 CLOSE_SECONDS = 1.0  # How long abandoned tasks may delay the end.
 
@@ -40,6 +35,11 @@ _CONFIG = {
     # A local worker that is silent is compiling, or its laptop is asleep. A dead one hangs up.
     "distributed.scheduler.worker-ttl": None,
     "distributed.worker.http.routes": [],
+    # Pages that only show. Dask's proxy to the workers' pages is left out.
+    "distributed.scheduler.http.routes": [
+        *(f"distributed.http.scheduler.{name}" for name in ("prometheus", "info", "json")),
+        *(f"distributed.http.{name}" for name in ("health", "statics")),
+    ],
     # Dask's value makes every large array a fresh mapping, to be faulted in page by page.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
@@ -62,28 +62,27 @@ def worker_layout(settings: ClusterSettings, cores: int = CPU_COUNT) -> tuple[in
 def local_cluster(settings: ClusterSettings) -> Iterator[Client]:
     """Start a scheduler and workers, give their client, and stop them all afterwards."""
     config = {**_CONFIG, "distributed.worker.profile.enabled": bool(settings.performance_report)}
+    # Whoever can talk to a Dask port can run code, so processes share a key made for this run.
+    security = Security.temporary() if worker_layout(settings)[0] else None
     with ExitStack() as stack:
-        # Dask's threads use every core already, and BLAS's would only spin beside them.
-        stack.enter_context(_one_blas_thread())
-        runner = LoopRunner()
+        # Dask imports from its folder, so that must not be one that another user could make first.
+        usual = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
+        home = TemporaryFolder(settings.scratch or on_disk(usual))
+        stack.callback(home.remove)
+        config["temporary-directory"] = str(home.path)
+        stack.enter_context(one_blas_thread())
+        runner = internals.LoopRunner()
         runner.start()
         stack.callback(runner.stop)
         servers: list[Any] = []
         stack.callback(runner.run_sync, _stop, servers)
         stack.enter_context(_nanny_environment_restored())
         with _starting, dask.config.set(config):
-            runner.run_sync(_start, settings, servers)
+            runner.run_sync(_start, settings, security, servers)
         scheduler, *workers = servers
-        client = stack.enter_context(Client(scheduler.address, loop=runner.loop))
+        client = stack.enter_context(Client(scheduler.address, loop=runner.loop, security=security))
         if isinstance(workers[0], Worker):
-            # Dask holds messages for up to 10 ms to batch them, which pays only on a network.
-            for stream in (
-                client.scheduler_comm,
-                workers[0].batched_stream,
-                *scheduler.client_comms.values(),
-                *scheduler.stream_comms.values(),
-            ):
-                stream.interval = 0
+            internals.send_at_once(client, scheduler, workers[0])
         yield client
 
 
@@ -95,11 +94,12 @@ def dashboard_address(settings: ClusterSettings) -> tuple[str, int]:
     return host or LOOPBACK, int(port)
 
 
-async def _start(settings: ClusterSettings, servers: list[Any]) -> None:
+async def _start(settings: ClusterSettings, security: Security | None, servers: list[Any]) -> None:
     processes, threads = worker_layout(settings)
-    # Otherwise Dask learns its own address by opening a socket towards a public one.
-    inproc.global_manager._ip = inproc.global_manager._ip or LOOPBACK
-    place: dict[str, Any] = {"host": LOOPBACK} if processes else {"protocol": "inproc"}
+    internals.assume_loopback()
+    place: dict[str, Any] = {"protocol": "inproc"}
+    if processes:
+        place = {"protocol": "tls", "host": LOOPBACK, "security": security}
     host, port = dashboard_address(settings)
     try:
         scheduler = Scheduler(dashboard=False, dashboard_address=f"{host}:{port}", **place)
@@ -110,17 +110,18 @@ async def _start(settings: ClusterSettings, servers: list[Any]) -> None:
         ) from error
     servers.append(scheduler)
     if settings.dashboard:
-        scheduler.http_application.add_application(_BokehOnDemand(scheduler, host == LOOPBACK))
+        internals.BokehOnDemand(scheduler, host == LOOPBACK).install()
     else:
-        scheduler.http_server.stop()
+        internals.close_pages(scheduler)
     await scheduler
 
     # No memory limit: Dask would count the caller's own data against it, and pause for ever.
     options = {**place, "nthreads": threads, "memory_limit": 0}
     options["dashboard_address"] = f"{LOOPBACK}:0"
     workers: list[Any] = [
-        _Nanny(scheduler.address, worker_class=_ChildWorker, **options) for _ in range(processes)
-    ] or [_Worker(scheduler.address, **options)]
+        internals.QuietNanny(scheduler.address, worker_class=internals.ChildWorker, **options)
+        for _ in range(processes)
+    ] or [internals.PagelessWorker(scheduler.address, **options)]
     servers.extend(workers)
     await asyncio.gather(*workers)
 
@@ -129,80 +130,14 @@ async def _stop(servers: list[Any]) -> None:
     closing = (worker.close(timeout=CLOSE_SECONDS) for worker in servers[1:])
     await asyncio.gather(*closing, return_exceptions=True)
     for scheduler in servers[:1]:
-        await scheduler.close()
-        await scheduler.http_server.close_all_connections()
-
-
-class _BokehOnDemand(web.Application):
-    """Stands in for Dask's own dashboard until someone opens it, so no run waits for Bokeh."""
-
-    def __init__(self, scheduler: Scheduler, private: bool) -> None:
-        super().__init__()
-        self.scheduler, self.private = scheduler, private
-
-    def find_handler(self, request: Any, **kwargs: Any) -> Any:
-        from distributed.dashboard.scheduler import connect
-
-        # Dask's default lets any site that is open in the browser read the dashboard.
-        origins = [f"{host}:{self.scheduler.http_server.port}" for host in ("localhost", LOOPBACK)]
-        if request.host_name in ("localhost", LOOPBACK):
-            origins.append(request.host)  # An SSH tunnel can have another port.
-        site = self.scheduler.http_application
-        site.applications.remove(self)
-        key = "distributed.scheduler.dashboard.bokeh-application.allow_websocket_origin"
-        with dask.config.set({key: origins} if self.private else {}):
-            connect(site, self.scheduler.http_server, self.scheduler, prefix="/")
-        return site.find_handler(request, **kwargs)
-
-
-class _Worker(Worker):
-    def start_http_server(self, *args: Any, **kwargs: Any) -> None:
-        super().start_http_server(*args, **kwargs)
-        self.http_server.stop()  # Dask insists on opening a port, though it has no pages.
-
-
-class _ChildWorker(_Worker):
-    """Says nothing and leaves Ctrl-C to its parent, which stops it."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        self._silence = ExitStack()
-        silence_dask(self._silence)
-        super().__init__(*args, **kwargs)
-
-
-class _Nanny(Nanny):
-    async def instantiate(self) -> Any:
-        if sys.platform != "win32":
-            # The child inherits this thread's mask, which covers it while it is importing.
-            # Starting the tracker clears the mask, so that goes first.
-            resource_tracker.ensure_running()
-            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        with _main_hidden():
-            return await super().instantiate()
-
-
-@shared
-def _one_blas_thread() -> Iterator[None]:
-    with threadpool_limits(1, "blas"):
-        yield
-
-
-@shared
-def _main_hidden() -> Iterator[None]:
-    """Keep `multiprocessing` from running the caller's script again in each child."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
+        await internals.close_scheduler(scheduler)
 
 
 @shared
 def _nanny_environment_restored() -> Iterator[None]:
     """A nanny passes variables to its child by setting them in this process."""
     names = {*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"}
-    unset = {*names, "__DASK_PARENT_PID"} - set(os.environ)
+    unset = {*names, internals.PARENT_VARIABLE} - set(os.environ)
     try:
         yield
     finally:

@@ -20,7 +20,7 @@ from ctr_dask.cluster.dashboard import reporting
 from ctr_dask.cluster.local import dashboard_address, local_cluster
 from ctr_dask.cluster.process import quiet_dask, uninterrupted, unwinding_on_sigterm
 from ctr_dask.cluster.progress import Stage, choose_display
-from ctr_dask.cluster.scratch import ScratchKeeper, end_everywhere, remove_abandoned, scratch_folder
+from ctr_dask.cluster.scratch import ScratchKeeper, end_everywhere, scratch_folder
 from ctr_dask.common.atomic import replacing
 from ctr_dask.errors import InputError
 from ctr_dask.settings.cluster import ClusterSettings
@@ -172,8 +172,6 @@ def _closed_whole() -> Iterator[ExitStack]:
 
 
 def _start(settings: ClusterSettings, stack: ExitStack) -> Client:
-    if settings.scratch:
-        stack.callback(remove_abandoned, settings.scratch)  # Of workers that had to be killed.
     with uninterrupted():
         client = stack.enter_context(local_cluster(settings))
     _own_clients.add(client)

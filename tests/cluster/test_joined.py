@@ -124,6 +124,7 @@ def test_an_output_must_be_shared_and_not_merely_exist(settings, tmp_path):
     [
         ("import sys; sys.modules['ctr_dask'] = None", "cannot import it"),
         ("import ctr_dask.cluster.checks as c; c.VERSION = 'version 0.0'", "has version 0.0"),
+        ("import ctr_dask.cluster.checks as c; c.LIBRARIES['scikit-learn'] = '1.0'", "has 1.0"),
     ],
 )
 def test_a_worker_without_this_package_is_named(settings, home, damage, message):

@@ -1,24 +1,28 @@
 """Sessions on a cluster that they start themselves, or borrow from the caller."""
 
+import asyncio
 import logging
 import os
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from urllib.request import urlopen
 
 import dask
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, Security, rpc
 from pydantic import ValidationError
 
+from ctr_dask.cluster.scratch import in_memory
 from ctr_dask.cluster.session import open_session, scratch_folder
 from ctr_dask.errors import InputError
 from ctr_dask.settings.cluster import ClusterSettings
@@ -99,6 +103,62 @@ def test_stays_on_loopback_and_leaves_nothing(workers, tmp_path, monkeypatch):
             (folder / "part").write_text("rows")
     assert list(tmp_path.iterdir()) == []
     assert state() == before
+
+
+def test_no_port_of_worker_processes_answers_without_the_runs_key():
+    async def greet(scheme, port, security):
+        keys = security.get_connection_args("client")
+        async with rpc(f"{scheme}://127.0.0.1:{port}", timeout=2, connection_args=keys) as server:
+            return (await asyncio.wait_for(server.identity(), 20))["type"]
+
+    async def greet_all(scheme, security):
+        greetings = (greet(scheme, port, security) for port in ports)
+        return await asyncio.gather(*greetings, return_exceptions=True)
+
+    before = listening()
+    with quietly(workers=1, dashboard=False) as session:
+        ports, ours = [address.port for address in listening() - before], session.client.security
+        assert sorted(asyncio.run(greet_all("tls", ours))) == [
+            "ChildWorker",
+            "QuietNanny",
+            "Scheduler",
+        ]
+        # It trusts the servers, so that any refusal is theirs.
+        stranger = Security.temporary()
+        stranger.tls_ca_file = ours.tls_ca_file
+        for scheme, security in ("tcp", Security()), ("tls", stranger):
+            answers = asyncio.run(greet_all(scheme, security))
+            assert all(isinstance(answer, OSError) for answer in answers), answers
+
+
+@posix_only
+def test_dask_imports_from_no_folder_that_others_can_write_to():
+    before = set(sys.path)
+    with quietly():
+        added = [Path(folder) for folder in set(sys.path) - before]
+        assert added
+        for folder in added:
+            assert any(above.stat().st_mode & 0o77 == 0 for above in folder.parents)
+
+
+@pytest.mark.skipif(not in_memory(Path("/dev/shm")), reason="needs a folder in memory")
+def test_scratch_is_in_memory_only_when_asked(monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as ram:
+        monkeypatch.setattr(tempfile, "tempdir", ram)
+        with quietly() as session:
+            usual, asked = (
+                session.client.submit(scratch_folder, session.scratch_name, setting).result()
+                for setting in (None, ram)
+            )
+            assert usual.stat().st_dev != asked.stat().st_dev == os.stat(ram).st_dev
+
+
+def test_a_folder_left_by_a_power_cut_goes_with_the_next_run(tmp_path):
+    with quietly(scratch=tmp_path) as session:
+        folder = session.client.submit(scratch_folder, session.scratch_name, tmp_path).result()
+    folder.mkdir()
+    with quietly(scratch=tmp_path):
+        assert not folder.exists()
 
 
 def test_without_a_dashboard_no_port_is_open():
@@ -223,7 +283,7 @@ except KeyboardInterrupt:
 
 @posix_only
 @pytest.mark.parametrize(
-    ("name", "workers"), [("SIGINT", None), ("SIGINT", 1), ("SIGTERM", 1), ("SIGKILL", 1)]
+    ("name", "workers"), [("SIGINT", None), ("SIGINT", 1), ("SIGTERM", 1), ("SIGKILL", 2)]
 )
 def test_a_signal_leaves_no_process_and_no_scratch(tmp_path, name, workers):
     scratch, number = tmp_path / "scratch", getattr(signal, name)
@@ -234,11 +294,7 @@ def test_a_signal_leaves_no_process_and_no_scratch(tmp_path, name, workers):
     (os.killpg if name == "SIGINT" else os.kill)(process.pid, number)
     _, errors = process.communicate(timeout=60)
     assert_gone(children)
-    if name == "SIGKILL":
-        assert list(scratch.iterdir())
-        with quietly(scratch=scratch):
-            pass
-    else:
+    if name != "SIGKILL":
         assert (process.returncode, errors) == (128 + number, "")
     assert list(scratch.iterdir()) == []
 
@@ -246,7 +302,7 @@ def test_a_signal_leaves_no_process_and_no_scratch(tmp_path, name, workers):
 @posix_only
 def test_ctrl_c_while_workers_are_starting(tmp_path):
     process = script(tmp_path, BUSY.format(workers=2, scratch=str(tmp_path / "scratch")))
-    while len(children := psutil.Process(process.pid).children()) < 3:
+    while len(children := psutil.Process(process.pid).children()) < 4:
         assert process.poll() is None
         time.sleep(0.02)
     os.killpg(process.pid, signal.SIGINT)
