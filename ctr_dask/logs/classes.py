@@ -1,16 +1,20 @@
 """Choosing the label's column and its classes."""
 
+import re
+
 import pyarrow as pa
 
 from ctr_dask.errors import InputError
 from ctr_dask.logs import cells, labels
 from ctr_dask.logs.cells import Cells
+from ctr_dask.logs.faults import COUNT, IF_COUNTS
 from ctr_dask.logs.files import natural_order
-from ctr_dask.logs.names import find_name, is_unnamed, listing
+from ctr_dask.logs.names import find_name, is_unnamed, listing, words
 from ctr_dask.logs.schema import Task
 from ctr_dask.settings.input import ColumnSettings
 
 LABEL_NAMES = ("label", "click", "clicked", "is_click", "is_clicked", "target", "y", "converted")
+CLICKS = r"(n_|num_|total_)?clicks|clicks?_(count|cnt)|clk"
 MOST_CLASSES = 1000
 
 
@@ -18,7 +22,11 @@ def find_label(
     sample: pa.Table, settings: ColumnSettings, task: Task, needed: bool, where: str
 ) -> str | None:
     names = sample.column_names
+    # Such a column may be a user's history, so a plainer name wins. But nothing is guessed past it.
+    clicks = next((name for name in names if re.fullmatch(CLICKS, words(name))), None)
     for usual in LABEL_NAMES:
+        if clicks and usual == "converted":
+            return clicks if needed else None
         name = find_name(usual, names)
         # `y` and `target` are also a coordinate and a link.
         if name and (usual not in ("y", "target") or task != "binary" or _few(sample[name])):
@@ -74,6 +82,11 @@ def choose_classes(
         return usual
     elif seen[:1] == ["0"] and len(seen) == 2 and not seen[1].isdigit():
         return "0", "1"  # The other value is a bad row, which will be reported with its line.
+    elif all(value.isdigit() for value in seen) and any(re.match(COUNT, v) for v in seen[2:]):
+        raise InputError(
+            f"{where}: the label {label!r} holds {listing(values, 5)}. {IF_COUNTS} If they are "
+            "classes, use --model multinomial."
+        )
     raise InputError(
         f"{where}: the label {label!r} holds {listing(values, 5) or 'nothing'}; expected two "
         "values such as 0/1, -1/1, true/false or yes/no. Name the one that is a click with "

@@ -1,45 +1,59 @@
-"""Finding a log's files, wherever they are, and opening them without showing any secret."""
+"""One file of a log: opening it, and knowing that it still is the file that was found."""
 
-import glob
+import hashlib
 import os
 import re
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import IO, Any
-from urllib.parse import unquote
+from typing import IO, Any, NamedTuple, Self
 
 import pyarrow as pa
 from fsspec import AbstractFileSystem
-from fsspec.core import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
 
-from ctr_dask.errors import InputError
+from ctr_dask.errors import InputError, scrub
 
-STAMPS = (
-    "mtime",
-    "ETag",
-    "etag",
-    "LastModified",
-    "Last-Modified",
-    "last_modified",
-    "updated",
-    "created",
-)
 CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
+WHOLE, WHOLE_OVER_HTTP = 2**16, 5 * 2**20  # Files up to this size are fetched in one request.
+PROBES, PROBE_BYTES = 16, 4096
 
 
-def public(location: str) -> str:
-    """A URL without its password or signature.
+class LocalStamp(NamedTuple):
+    """A local file as it was found. `probes` is a digest of bytes from all over it."""
 
-    Examples
-    --------
-    >>> public("https://ann:pw@example.org/log.csv?token=abc")
-    'https://example.org/log.csv'
-    """
-    location = re.sub(r"://[^/]*@", "://", location)
-    return re.sub(r"(https?://[^?]*)\?.*", r"\1", location)
+    inode: int
+    size: int
+    modified: int
+    changed: int
+    probes: bytes
+
+    @classmethod
+    def of(cls, stream: IO[bytes]) -> Self:
+        now = os.fstat(stream.fileno())
+        probes = _probes(stream, now.st_size)
+        return cls(now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns, probes)
+
+    def holds(self, file: "File", stream: IO[bytes]) -> bool:
+        """Whether the bytes that were found are still there. More may have been appended."""
+        now = os.fstat(stream.fileno())
+        if (now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns) == self[:-1]:
+            return True
+        # Another machine may number the same file otherwise, and `chmod` counts as a change.
+        alike = (now.st_size, now.st_mtime_ns) == (self.size, self.modified)
+        grown = now.st_size > self.size and now.st_ino == self.inode
+        return (alike or grown) and _probes(stream, self.size) == self.probes
+
+
+class RemoteStamp(NamedTuple):
+    """The entry of a store's listing, such as the ETag, that changes with the file."""
+
+    key: str | None
+    value: Any
+
+    def holds(self, file: "File", stream: IO[bytes]) -> bool:
+        file.system.invalidate_cache(file.path)
+        now = file.system.info(file.path)
+        return bool(now["size"] == file.size and now.get(self.key, self.value) == self.value)
 
 
 @dataclass(frozen=True)
@@ -52,26 +66,60 @@ class File:
     folders: tuple[tuple[str, str], ...]
     own_folders: tuple[str, ...]  # the keys that lie below the folder or pattern given
     path: str = field(repr=False)
+    url: str = field(repr=False)  # with any password, and any archive that it lies in
     system: AbstractFileSystem = field(repr=False, compare=False)
+    stamp: LocalStamp | RemoteStamp = field(repr=False, compare=False)
 
     @property
     def codec(self) -> str | None:
         return CODECS.get(os.path.splitext(self.name)[1].lower())
 
+    @property
+    def local(self) -> bool:
+        return isinstance(self.stamp, LocalStamp)
+
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        """The file's bytes as stored. A failure to read them is an `InputError`."""
-        with _reporting(self.name, self.path, self.system.storage_options, ()):
-            stream = self.system.open(self.path, "rb")
-        try:
-            with stream:
+    def open(self, ahead: int = 0) -> Iterator[IO[bytes]]:
+        """The file's bytes as stored. From afar, each read fetches `ahead` bytes more than it asks.
+
+        A failure to read is an `InputError`. So is a file that has changed since it was found,
+        which shows when the block ends: only then can what was read be trusted.
+        """
+        with reporting(self.name, self.url, self.system.storage_options):
+            stream = self.system.open(self.path, "rb", **self._fetching(ahead))
+        with stream:
+            try:
                 yield stream
-        except (OSError, pa.ArrowInvalid) as error:
-            cause = _scrubbed(error, self.path, self.system.storage_options)
-            raise InputError(
-                f"{self.name}: cannot be read ({cause}). It may be damaged or cut off: "
-                "copy or write it again."
-            ) from None
+            except Exception as error:
+                # Each store has its own family of errors.
+                if isinstance(error, InputError | MemoryError) or (
+                    self.local and not isinstance(error, OSError | pa.ArrowInvalid)
+                ):
+                    raise
+                raise InputError(
+                    f"{self.name}: cannot be read "
+                    f"({_cause(error, self.url, self.system.storage_options)}). "
+                    "It may be damaged or cut off: copy or write it again."
+                ) from None
+            finally:
+                self._check_unchanged(stream)
+
+    def _fetching(self, ahead: int) -> dict[str, Any]:
+        """Left alone, s3fs fetches 50 MiB beyond each read."""
+        if self.local:
+            return {}
+        # A plain web server cannot send part of a file.
+        if self.size <= (WHOLE_OVER_HTTP if "http" in self.system.protocol else WHOLE):
+            return {"cache_type": "all"}
+        return {"cache_type": "readahead", "block_size": ahead} if ahead else {"cache_type": "none"}
+
+    def _check_unchanged(self, stream: IO[bytes]) -> None:
+        with reporting(self.name, self.url, self.system.storage_options):
+            if not self.stamp.holds(self, stream):
+                raise InputError(
+                    f"{self.name} changed while it was being read. Run again once nothing "
+                    "rewrites it, or on a copy."
+                )
 
     def with_folders(self, table: pa.Table) -> pa.Table:
         """`table` with a column for each `key=value` folder."""
@@ -81,65 +129,20 @@ class File:
         return table
 
 
+def _probes(stream: IO[bytes], size: int) -> bytes:
+    digest, last = hashlib.blake2b(digest_size=16), max(size - PROBE_BYTES, 0)
+    for offset in (*range(0, last, max(last // PROBES, PROBE_BYTES)), last):
+        # Not through the stream, whose buffer may hold the bytes as they were.
+        os.lseek(stream.fileno(), offset, os.SEEK_SET)
+        digest.update(os.read(stream.fileno(), min(PROBE_BYTES, size)))
+    return digest.digest()
+
+
 def forget(stream: IO[bytes], start: int, stop: int) -> None:
     """Tell the system, if it takes such hints, that these bytes will not be read again."""
     if hasattr(os, "posix_fadvise") and stop > start:
         with suppress(OSError):  # Not a local file.
             os.posix_fadvise(stream.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
-
-
-def find_files(locations: Sequence[str], options: dict[str, Any]) -> list[File]:
-    """The files, not empty, that paths, folders, patterns and URLs stand for."""
-    files = []
-    for location in locations:
-        with _reporting(public(location), location, options, (InputError,)):
-            files += _expand(location, options)
-    if not any(file.size for file in files):
-        where = public(locations[0]) if locations else "The list of files"
-        raise InputError(f"{where} is empty. Give a log with at least one row.")
-    return [file for file in files if file.size]
-
-
-def _expand(location: str, options: dict[str, Any]) -> list[File]:
-    system, path = url_to_fs(location, **options)
-    local = isinstance(system, LocalFileSystem)
-    system.invalidate_cache()
-    pattern = glob.has_magic(public(location)) and not (local and system.exists(path))
-    if pattern:
-        root = re.split(r"[*?\[]", path)[0].rpartition("/")[0]
-        matches = system.glob(path, detail=True)
-    else:
-        root, matches = path.rstrip("/"), {path: system.info(path)}
-    found: dict[str, dict[str, Any]] = {}
-    for match, info in matches.items():
-        if info["type"] == "directory":
-            found |= system.find(match, detail=True)
-        else:
-            found[match] = info
-
-    files = []
-    for match in sorted(found, key=natural_order):
-        below = match[len(root) :].split("/")
-        if any(part.startswith((".", "_")) and "=" not in part for part in below):
-            continue
-        info = system.info(match) if found[match].get("islink") else found[match]
-        full = match if local else public(system.unstrip_protocol(match))
-        name = public(location) if match == path else full
-        if info["type"] != "file" or info.get("size") is None:
-            raise InputError(f"{name} is not a file of known size. Save the log to a file first.")
-        # A file with no stamp could change unseen, so it never counts as the same one again.
-        version = f"{full}:{next((info[key] for key in STAMPS if key in info), uuid.uuid4())}"
-        folders = tuple(_folders(match.split("/")).items())
-        own = tuple(_folders(below))
-        files.append(File(name, info["size"], version, folders, own, match, system))
-    if not files:
-        raise InputError(f"{public(location)}: no files found. Check the path.")
-    return files
-
-
-def _folders(parts: list[str]) -> dict[str, str]:
-    pairs = (part.split("=", 1) for part in parts[:-1] if "=" in part[1:])
-    return {key: unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for key, value in pairs}
 
 
 def natural_order(name: str) -> list[Any]:
@@ -148,31 +151,27 @@ def natural_order(name: str) -> list[Any]:
 
 
 @contextmanager
-def _reporting(
-    name: str, location: str, options: dict[str, Any], passing: tuple[type[Exception], ...]
-) -> Iterator[None]:
+def reporting(name: str, url: str, options: Mapping[str, Any]) -> Iterator[None]:
+    """Put a failure to reach `url` into words."""
     try:
         yield
-    except passing:
-        raise
+    except InputError as error:
+        raise error from None  # What led to it may hold a secret.
     except FileNotFoundError:
         raise InputError(f"{name}: no such file or folder. Check the path.") from None
     except Exception as error:  # Each store has its own family of errors.
         remedy = "input.storage_options" if "://" in name else "its permissions"
-        cause = _scrubbed(error, location, options)
+        cause = _cause(error, url, options)
         raise InputError(f"{name}: cannot be opened ({cause}). Check {remedy}.") from None
 
 
-def _scrubbed(error: Exception, location: str, options: dict[str, Any]) -> str:
-    secrets = re.findall(r"://[^/:]*:([^/]+)@", location)
-    secrets += re.findall(r"https?://[^?]*\?(.+)", location)
+def _cause(error: Exception, url: str, options: Mapping[str, Any]) -> str:
+    """A store's own words, less the secrets that it was given."""
+    secrets = re.findall(r"://[^/:]*:([^/]+)@", url) + re.findall(r"https?://[^?]*\?(.+)", url)
     pending = list(options.values())
     for value in pending:
         if isinstance(value, dict):
             pending += value.values()
-        elif isinstance(value, str) and value:
+        elif isinstance(value, str):
             secrets.append(value)
-    message = str(error) or type(error).__name__
-    for secret in sorted(secrets, key=len, reverse=True):
-        message = message.replace(secret, "***")
-    return message
+    return scrub(str(error) or type(error).__name__, secrets)

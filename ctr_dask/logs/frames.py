@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from ctr_dask.errors import InputError
 from ctr_dask.logs import cells, labels
 from ctr_dask.logs.cells import Cells
+from ctr_dask.logs.faults import COUNT, Fault, label_remedy
 from ctr_dask.logs.names import check_distinct, find_name, listing
 from ctr_dask.logs.schema import Column, Role, Schema
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FEATURES: tuple[Role, ...] = ("number", "category", "time")
-IF_CODES = "if it holds codes, --set columns.categories="
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ class Reading:
             )
         return found
 
-    def convert(self, table: pa.Table, where: str) -> tuple[pa.Table, dict[int, str]]:
+    def convert(self, table: pa.Table, where: str) -> tuple[pa.Table, dict[int, Fault]]:
         """The typed table, and what is wrong with its bad rows, by position.
 
         Unless bad rows are to be skipped, only each column's first is described.
         """
-        typed, faults = {}, dict[int, str]()
+        typed, faults = {}, dict[int, Fault]()
         found = self.locate(table.column_names, where)
         for column, name in zip(self.schema.columns, found, strict=True):
             ones = name is None
@@ -67,8 +67,20 @@ class Reading:
                 rows = pc.indices_nonzero(bad)[: None if self.skip else 1]
                 values = cells.to_text(source.take(rows)).to_pylist()
                 for row, value in zip(rows.to_pylist(), values, strict=True):
-                    faults.setdefault(row, self._cause(column, value))
+                    faults.setdefault(row, self._fault(column, value, source))
+        if faults and self.skip and (label := self.schema.label):
+            written = table[found[list(typed).index(label)]].take(list(faults))
+            for row, click in zip(faults, self.clicks(written), strict=True):
+                faults[row] = faults[row]._replace(click=click)
         return pa.table(typed), faults
+
+    def clicks(self, written: Cells) -> list[bool | None]:
+        """Which labels of bad rows tell of a click, as a count does; None where they do not say."""
+        if not (len(written) and self.schema.task == "binary" and self.schema.label):
+            return [None] * len(written)
+        known = labels.to_classes(written, self.schema.classes, True).cast(pa.bool_())
+        counts = pc.match_substring_regex(cells.to_text(written), COUNT)
+        return pc.if_else(pc.and_(known.is_null(), counts), True, known).to_pylist()
 
     def only(self, names: Iterable[str]) -> Reading:
         """The same way of reading, for just the named columns."""
@@ -107,9 +119,12 @@ class Reading:
             return typed, None
         return typed, pc.and_not(typed.is_null(), cells.is_missing(source))
 
-    def _cause(self, column: Column, value: str) -> str:
+    def _fault(self, column: Column, value: str, source: Cells) -> Fault:
+        fault = Fault("")
         if column.role == "label" and self.schema.task != "regression":
             expected = f"a label, one of {listing(self.schema.classes)}"
+            if self.schema.task == "binary" and not self.skip:
+                fault = Fault("", label_remedy(value, cells.to_text(source)))
         elif column.role == "weight":
             expected = "a weight of 0 or more"
         elif column.role == "time":
@@ -120,11 +135,14 @@ class Reading:
                 "(--set input.decimal=... and input.thousands=... say how numbers are written)"
             )
         elif column.role == "number":
-            expected = f"a finite number ({IF_CODES}{column.name})"
+            expected = (
+                f"a finite number (if it holds codes, --set columns.categories={column.name})"
+            )
+            fault = Fault("", numbers=column.name)
         else:
             expected = "an amount (if it holds classes, use --model multinomial)"
         arrived = f"holds {value[:60]!r}" if value else "is empty"
-        return f"column {column.name!r} {arrived}; expected {expected}"
+        return fault._replace(cause=f"column {column.name!r} {arrived}; expected {expected}")
 
 
 def delivered(schema: Schema, need_label: bool, extra: Sequence[str]) -> Schema:
@@ -157,6 +175,9 @@ def to_arrow(data: pd.DataFrame | pa.Table | Sequence[dict[str, Any]]) -> pa.Tab
 
 
 def _array(values: Any) -> pa.Array | Cells:
+    categories = getattr(getattr(values, "dtype", None), "categories", None)
+    if categories is not None and categories.inferred_type == "interval":  # from `pd.cut`
+        values = values.cat.rename_categories(str)
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
@@ -199,5 +220,5 @@ def conform(
         return reading.empty()
     typed, faults = reading.convert(table, "The data")
     if faults:
-        raise InputError(f"Row {min(faults) + 1}: {faults[min(faults)]}.")
+        raise InputError(f"Row {min(faults) + 1}: {faults[min(faults)].cause}.")
     return typed

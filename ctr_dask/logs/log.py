@@ -21,6 +21,7 @@ from ctr_dask.logs.pieces import BadRow, Batch, Piece
 from ctr_dask.logs.schema import Column, Schema
 from ctr_dask.logs.source import first_batches
 from ctr_dask.logs.tables import MemoryPiece
+from ctr_dask.logs.writing import Files
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ class Log:
         The roles of its columns.
     pieces : list of Piece
         Its parts in order, each with a `size`, `estimated_rows` and a `fingerprint`.
-    header : bytes
-        What a file of its raw rows must start with.
+    copies : Files
+        Given paths, it writes raw rows in the log's own format.
     suffix : str
         How the name of such a file ends.
     files : set of File
@@ -47,7 +48,7 @@ class Log:
     schema: Schema
     pieces: list[Piece] = field(repr=False)
     reading: Reading = field(repr=False)
-    header: bytes
+    copies: Files
     suffix: str
     files: frozenset[File] = field(repr=False)
     blocksize: int

@@ -17,6 +17,7 @@ from ctr_dask.errors import InputError
 from ctr_dask.logs import cells, labels, roles
 from ctr_dask.logs.classes import LABEL_NAMES, MOST_CLASSES, choose_classes
 from ctr_dask.logs.criteo import COUNTS, TOKENS, criteo_names
+from ctr_dask.logs.formats import open_source
 from ctr_dask.logs.frames import FEATURES, Reading, delivered
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.marks import choose_decimal
@@ -28,7 +29,7 @@ from ctr_dask.logs.names import (
 )
 from ctr_dask.logs.pieces import Piece
 from ctr_dask.logs.schema import Column, Schema, Task
-from ctr_dask.logs.source import Source, open_source
+from ctr_dask.logs.source import Hints, Source
 from ctr_dask.logs.times import with_time_format
 from ctr_dask.settings.input import ColumnSettings, InputSettings
 
@@ -64,7 +65,7 @@ def open_log(
     """
     known = [*LABEL_NAMES, *columns.names, *dict(roles.named_columns(columns))]
     known += [column.name for column in schema.columns] if schema else []
-    source = open_source(data, input, columns.names, known)
+    source = open_source(data, Hints(input, columns.names, known))
     source = source.leaving_out(partial(_is_unused, columns, schema))
     sample = source.sample(input.rows)
     renamed = _rename(source, sample, columns, schema)
@@ -111,9 +112,8 @@ def open_log(
         elif schema.task == "binary":
             classes = labels.respell(classes, values)
         reading = replace(reading, schema=replace(wanted, classes=classes))
-    files = frozenset(piece.file for piece in pieces if hasattr(piece, "file"))
-    form = source.header, source.suffix, files, input.blocksize
-    return Log(source.name, schema, _marked(pieces, reading), reading, *form)
+    form = source.copies, source.suffix, frozenset(source.files), input.blocksize
+    return Log(source.name, schema, _marked(pieces, reading, source.way), reading, *form)
 
 
 def _is_unused(settings: ColumnSettings, schema: Schema | None, name: str) -> bool:
@@ -196,10 +196,9 @@ def _scan_labels(
     return list(seen)
 
 
-def _marked(pieces: list[Piece], reading: Reading) -> list[Piece]:
+def _marked(pieces: list[Piece], reading: Reading, way: str) -> list[Piece]:
     """The pieces with their fingerprints."""
-    way = repr(reading) + repr(getattr(pieces[0], "layout", ""))
-    base = hashlib.sha256(way.encode(errors="replace")).hexdigest()
+    base = hashlib.sha256((repr(reading) + way).encode(errors="replace")).hexdigest()
     marked = []
     for piece in pieces:
         if (identity := piece.identity()) is not None:

@@ -1,18 +1,18 @@
 """A piece is the part of a log that one task reads; it gives batches of typed rows."""
 
-import csv
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from ctr_dask.common.atomic import replacing
-from ctr_dask.errors import InputError
 from ctr_dask.logs.frames import Reading
+from ctr_dask.logs.writing import csv_records
 
 TEXT_KEPT = 2000  # characters of a bad row
 
@@ -21,7 +21,7 @@ class BadRow(NamedTuple):
     """A row that cannot be read. In Parquet and DataFrames, `line` is the row's number from 1.
 
     `place` counts the rows above it in its piece, which blank and quoted lines keep `line` from
-    telling.
+    telling. `click` is its label, if that much can be made out.
     """
 
     file: str
@@ -29,12 +29,7 @@ class BadRow(NamedTuple):
     cause: str
     text: str
     place: int = 0
-
-    def error(self, unit: str = "line") -> InputError:
-        return InputError(
-            f"{self.file}, {unit} {self.line}: {self.cause}. "
-            "Mend the row, or leave such rows out with --set input.bad_rows=skip."
-        )
+    click: bool | None = None
 
 
 class Batch(NamedTuple):
@@ -67,6 +62,13 @@ class Piece(ABC):
         """What says which rows these are, in any process; None for rows in memory."""
         return None
 
+    def top(self, rows: int) -> Self | None:
+        """A piece that starts like this one and gives its first `rows` cheaply.
+
+        None if the `top` of an earlier piece goes on through these rows.
+        """
+        return self
+
     def windows(self) -> list[Self]:
         """Pieces of bounded size with the same rows."""
         return [self]
@@ -81,12 +83,15 @@ def without(rows: pa.Table | pa.Array, positions: Iterable[int]) -> pa.Table | p
 
 def write_bad_rows(path: str | os.PathLike[str], rows: Iterable[BadRow]) -> None:
     """Write a CSV file with each row's file, line, cause and text."""
+    names = ["file", "line", "cause", "text"]
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
-        writer = csv.writer(stream)
-        writer.writerow(BadRow._fields[:-1])
-        writer.writerows([_inert(str(cell)) for cell in row[:-1]] for row in rows)
+        stream.write(",".join(names) + "\n")
+        rest = iter(rows)
+        while some := list(islice(rest, 10_000)):
+            cells = [[_printable(getattr(row, name)) for row in some] for name in names]
+            stream.writelines(csv_records([pa.array(each) for each in cells]).to_pylist())
 
 
-def _inert(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+def _printable(cell: object) -> str:
+    """A file's name need not be UTF-8."""
+    return str(cell).encode(errors="replace").decode()

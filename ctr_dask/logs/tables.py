@@ -1,131 +1,54 @@
-"""Pieces of logs that have types of their own: Parquet files and tables in memory."""
+"""Logs in memory, and converting rows that have types of their own."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import chain
-from typing import Any, Self
+from typing import Any
 
+import dask.dataframe as dd
+import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from ctr_dask.logs.files import File
-from ctr_dask.logs.frames import Reading, check_distinct, to_arrow
+from ctr_dask.logs.frames import Reading, to_arrow
 from ctr_dask.logs.pieces import TEXT_KEPT, BadRow, Batch, Piece, without
-
-CELL_BYTES = 8  # A guess at a decoded cell: dictionary pages say little about it.
+from ctr_dask.logs.source import Source, typed_source
 
 
 def typed_batch(
     table: pa.Table, reading: Reading, where: str, before: int, done: int, raw: bool
 ) -> Batch:
     """Convert `table`, which follows `done` rows of a piece that has `before` above it."""
+    table = (
+        table.cast(schema) if (schema := _without_views(table.schema)) != table.schema else table
+    )
     typed, faults = reading.convert(table, where)
-    texts = {row: str(table[row:][:1].to_pylist()[0])[:TEXT_KEPT] for row in sorted(faults)}
-    skipped = [
-        BadRow(where, before + done + row + 1, faults[row], text, done + row)
-        for row, text in texts.items()
-    ]
-    if skipped and not reading.skip:
-        raise skipped[0].error("row")
+    rows = sorted(faults)
+    if rows and not reading.skip:
+        raise faults[rows[0]].error(f"{where}, row {before + done + rows[0] + 1}")
+    skipped = []
+    for row in rows:
+        text, fault = str(table[row:][:1].to_pylist()[0])[:TEXT_KEPT], faults[row]
+        line = before + done + row + 1
+        skipped.append(BadRow(where, line, fault.cause, text, done + row, fault.click))
     return Batch(without(typed, faults), skipped, without(table, faults) if raw else None)
 
 
-@dataclass(frozen=True, kw_only=True)
-class ParquetPiece(Piece):
-    """Some row groups of a file, or all. `before` rows lie above them; `start` are passed over."""
+def _without_views(schema: pa.Schema) -> pa.Schema:
+    """Arrow can neither filter nor take rows of its view types."""
 
-    file: File
-    batch_rows: int
-    groups: tuple[int, ...] | None = None
-    before: int = 0
-    start: int = 0
+    def plain(field: pa.Field) -> pa.Field:
+        kind = field.type
+        if pa.types.is_list(kind):
+            return field.with_type(pa.list_(plain(kind.value_field)))
+        if pa.types.is_large_list(kind):
+            return field.with_type(pa.large_list(plain(kind.value_field)))
+        if pa.types.is_struct(kind):
+            return field.with_type(pa.struct(map(plain, kind)))
+        if pa.types.is_string_view(kind):
+            return field.with_type(pa.string())
+        return field.with_type(pa.binary()) if pa.types.is_binary_view(kind) else field
 
-    def batches(self, reading: Reading, raw: bool = False) -> Iterator[Batch]:
-        with self.file.open() as stream:
-            parquet = pq.ParquetFile(stream)
-            names = parquet.schema_arrow.names
-            found = reading.locate([*names, *dict(self.file.folders)], self.file.name)
-            wanted = None if raw else [name for name in names if name in found] or names[:1]
-            done = 0
-            for rows in parquet.iter_batches(
-                self.batch_rows, self.groups, wanted, use_threads=False
-            ):
-                first = max(self.start - done, 0)
-                last = len(rows) if self.limit is None else self.limit - done
-                if first < len(rows):
-                    table = self.file.with_folders(pa.Table.from_batches([rows[first:last]]))
-                    place = self.file.name, self.before, done + first
-                    batch = typed_batch(table, reading, *place, raw)
-                    if batch.raw is not None:
-                        kept = dict.fromkeys([*names, *self.file.own_folders])
-                        batch = batch._replace(raw=batch.raw.select(list(kept)))
-                    yield batch
-                done += len(rows)
-                if self.limit is not None and done >= self.limit:
-                    return
-
-    def count(self, most: int, reading: Reading) -> int:
-        return self.estimated_rows if self.groups else footer(self.file).num_rows
-
-    def identity(self) -> tuple[object, ...]:
-        return self.file.version, self.file.size, self.groups, self.batch_rows
-
-    def windows(self) -> list[Self]:
-        if not self.streamed:
-            return [self]
-        rows, step = self.limit or self.estimated_rows, self.batch_rows
-        return [replace(self, start=at, limit=min(at + step, rows)) for at in range(0, rows, step)]
-
-
-def footer(file: File) -> pq.FileMetaData:
-    with file.open() as stream:
-        return pq.read_metadata(stream)
-
-
-def parquet_pieces(files: list[File], blocksize: int) -> tuple[list[Piece], pa.Schema]:
-    """The files' pieces, and the first file's columns."""
-    first = footer(files[0])
-    schema = first.schema.to_arrow_schema()
-    check_distinct(schema.names, files[0].name)
-    batch_rows = max(blocksize // (CELL_BYTES * max(first.num_columns, 1)), 1)
-
-    def cut(file: File) -> list[Piece]:
-        if file.size > blocksize // 32:
-            return _cut_by_groups(file, blocksize)
-        # Small enough to be one piece whatever it holds, so its footer can wait for the worker.
-        rows = file.size * first.num_rows // files[0].size or file.size // 100
-        return [ParquetPiece(size=file.size, estimated_rows=rows, file=file, batch_rows=batch_rows)]
-
-    with ThreadPoolExecutor(8) as pool:
-        return list(chain.from_iterable(pool.map(cut, files))), schema
-
-
-def _cut_by_groups(file: File, blocksize: int) -> list[Piece]:
-    metadata = footer(file)
-    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
-    stored = sum(group.total_byte_size for group in groups) // max(metadata.num_rows, 1)
-    batch_rows = max(blocksize // max(CELL_BYTES * metadata.num_columns, stored, 1), 1)
-    pieces: list[Piece] = []
-    run: list[int] = []
-    before = rows = 0
-    for number, group in enumerate(groups):
-        run.append(number)
-        rows += group.num_rows
-        if rows and (number + 1 == len(groups) or rows + groups[number + 1].num_rows > batch_rows):
-            piece = ParquetPiece(
-                size=file.size * rows // metadata.num_rows,
-                estimated_rows=rows,
-                streamed=rows > batch_rows,
-                file=file,
-                batch_rows=batch_rows,
-                groups=tuple(run),
-                before=before,
-            )
-            pieces.append(piece)
-            run, before, rows = [], before + rows, 0
-    return pieces
+    return pa.schema(map(plain, schema), schema.metadata)
 
 
 class Slice:
@@ -187,12 +110,26 @@ class MemoryPiece(Piece):
         return len(self.table())
 
 
-def table_pieces(table: pa.Table, where: str, blocksize: int) -> list[Piece]:
+def open_dask_frame(frame: dd.DataFrame) -> Source:
+    where = "The Dask DataFrame"
+    parts = [
+        MemoryPiece(size=0, estimated_rows=0, rows=part, where=f"{where}'s partition {number}")
+        for number, part in enumerate(frame.to_delayed())
+    ]
+    # Only real rows show what an object column holds, and how large partitions are.
+    first = parts[0].table()
+    pieces: list[Piece] = [replace(p, size=first.nbytes, estimated_rows=len(first)) for p in parts]
+    return typed_source(where, pieces, first.schema)
+
+
+def open_table(data: pd.DataFrame | pa.Table, blocksize: int) -> Source:
+    table, where = to_arrow(data), "The table"
     step = max(blocksize * len(table) // max(table.nbytes, 1), 1)
     parts = {at: table.slice(at, step) for at in range(0, len(table), step)}
-    return [
+    pieces: list[Piece] = [
         MemoryPiece(
             size=part.nbytes, estimated_rows=len(part), rows=Slice(part), where=where, before=at
         )
         for at, part in parts.items()
     ]
+    return typed_source(where, pieces, table.schema)

@@ -52,7 +52,7 @@ def session_for(logs: Sequence[Log], settings: Settings) -> Iterator[Session]:
             loans.enter_context(lent(piece for log in logs for piece in log.pieces))
         else:
             files = {file for log in logs for file in log.files}
-            urls = sorted(file.system.unstrip_protocol(file.path) for file in files)
+            urls = sorted(file.url for file in files)
             session.check_visible(urls, settings.input.storage_options)
         yield session
 

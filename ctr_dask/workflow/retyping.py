@@ -1,15 +1,13 @@
 """Mending a wrong guess: a column of whole numbers that turns out, later on, to hold codes."""
 
-import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import pyarrow.compute as pc
 
-from ctr_dask.errors import InputError
 from ctr_dask.logs import cells
 from ctr_dask.logs.criteo import COUNTS, TOKENS
-from ctr_dask.logs.frames import IF_CODES
+from ctr_dask.logs.faults import NotANumberError
 from ctr_dask.logs.names import find_name
 from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.roles import FEW_VALUES
@@ -32,11 +30,10 @@ def with_late_codes(
     while True:
         try:
             return job(settings)
-        except InputError as error:
-            found = re.search(rf"\({re.escape(IF_CODES)}(.*)\)\. ", str(error))
-            if not found or not _holds_codes(data, settings, task, found[1]):
+        except NotANumberError as error:
+            if not _holds_codes(data, settings, task, error.column):
                 raise
-            settings = _as_category(settings, found[1])
+            settings = _as_category(settings, error.column)
 
 
 def _as_category(settings: Settings, name: str) -> Settings:

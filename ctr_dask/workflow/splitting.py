@@ -27,9 +27,7 @@ from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.pieces import BadRow, Batch, Piece
 from ctr_dask.logs.schema import Task
 from ctr_dask.logs.source import SAMPLE_ROWS
-from ctr_dask.logs.tables import ParquetPiece, footer
-from ctr_dask.logs.text.pieces import TextPiece
-from ctr_dask.logs.writing import Files, ParquetFiles, TextFiles
+from ctr_dask.logs.writing import Files, TextFiles
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import Config, load_settings
 from ctr_dask.workflow.logs import SKIPPED_FILE, open_for_model, session_for, skipped_line
@@ -86,8 +84,8 @@ def _write_split(data: Any, folder: Path, task: Task, settings: Settings) -> Spl
     with drafts_of([*paths, side_file]) as drafts, session_for([log], settings) as session:
         _check_room(folder, log)
         session.check_visible([drafts[0].parent], writable=True)
-        files = _files(log, drafts[:-1])
-        plain = all(isinstance(piece, TextPiece) and not piece.streamed for piece in log.pieces)
+        files = replace(log.copies, paths=drafts[:-1])
+        plain = isinstance(files, TextFiles) and not any(piece.streamed for piece in log.pieces)
         log = log.bundled() if plain else log
         divider = _Divider(Splitter(settings.split, settings.seed), keys, moment, files)
         work, finish = _plan(session, log, divider, plain)
@@ -137,16 +135,6 @@ def _check_room(folder: Path, log: Log) -> None:
             f"The split needs about {needed / 1e6:,.0f} MB in {folder}, and {free / 1e6:,.0f} MB "
             "are free. Make room, or name another disk with --out."
         )
-
-
-def _files(log: Log, paths: tuple[Path, ...]) -> Files:
-    first = log.pieces[0]
-    if isinstance(first, TextPiece):
-        return TextFiles(paths, log.header, CODECS.get(paths[0].suffix.lower()))
-    if isinstance(first, ParquetPiece) and (metadata := footer(first.file)).num_row_groups:
-        codec = metadata.row_group(0).column(0).compression.lower()
-        return ParquetFiles(paths, "none" if codec == "uncompressed" else codec)
-    return ParquetFiles(paths)
 
 
 class _Checked(NamedTuple):

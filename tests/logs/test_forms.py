@@ -64,7 +64,7 @@ def test_random_text(seed, read, write):
     assert read(path, blocksize=blocksize, rows=rows).table == got.table[:rows]
 
     raw = read(path, raw=True, blocksize=blocksize)
-    copy = raw.log.header + b"".join(row for b in raw.batches for row in b.raw.to_pylist())
+    copy = raw.log.copies.header + b"".join(row for b in raw.batches for row in b.raw.to_pylist())
     assert copy.decode().rstrip("\r\n") == text.rstrip("\r\n")
 
 
@@ -126,7 +126,7 @@ def test_encodings(encoding, read, write):
     text = "label,café\n1,é\n0,ü\n"
     got = read(write(text.encode(encoding)), raw=True, encoding=encoding)
     assert got.columns == {"label": [1, 0], "café": ["é", "ü"]}
-    assert got.log.header + b"".join(got.batches[0].raw.to_pylist()) == text.encode(encoding)
+    assert got.log.copies.header + b"".join(got.batches[0].raw.to_pylist()) == text.encode(encoding)
 
 
 def test_parts_in_natural_order_with_their_own_headers(read, write, tmp_path):
@@ -147,7 +147,7 @@ def test_folders_give_columns(read, write, tmp_path):
     assert got.roles == {"label": "label", "n": "number", "date": "time", "land": "category"}
     assert got.columns["land"] == ["de", "a b"]
     assert read(one, schema=got.log.schema).table == got.table[1:]
-    copy = got.log.header + b"".join(batch.raw[0].as_py() for batch in got.batches)
+    copy = got.log.copies.header + b"".join(batch.raw[0].as_py() for batch in got.batches)
     assert read(write(copy), schema=got.log.schema).table == got.table
 
 

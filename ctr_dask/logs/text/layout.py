@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from ctr_dask.errors import InputError
 from ctr_dask.logs.cells import MISSING, looks_numeric
 from ctr_dask.logs.files import File
-from ctr_dask.logs.frames import check_distinct
+from ctr_dask.logs.names import check_distinct
 from ctr_dask.logs.text.records import (
     LINE_END,
     MAX_COLUMNS,
@@ -74,9 +74,9 @@ class Layout:
 
 
 @contextmanager
-def open_text(file: File, encoding: str) -> Iterator[tuple[pa.NativeFile, IO[bytes]]]:
+def open_text(file: File, encoding: str, ahead: int) -> Iterator[tuple[pa.NativeFile, IO[bytes]]]:
     """A stream of the file's text in UTF-8, and the stored file beneath it."""
-    with file.open() as stored:
+    with file.open(ahead) as stored:
         stream = pa.input_stream(stored, compression=file.codec)
         try:
             yield pa.transcoding_input_stream(stream, encoding, "utf-8"), stored
@@ -89,7 +89,7 @@ def open_text(file: File, encoding: str) -> Iterator[tuple[pa.NativeFile, IO[byt
 
 def read_top(file: File, encoding: str, size: int) -> bytes:
     """At least `size` bytes of whole lines, or the whole file."""
-    with open_text(file, encoding) as (stream, _):
+    with open_text(file, encoding, 2**16) as (stream, _):
         text = b""
         while more := stream.read(max(size, len(text))):
             text += more

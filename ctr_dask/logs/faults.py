@@ -1,0 +1,58 @@
+"""What is wrong with a row, and what to do about it."""
+
+from typing import NamedTuple
+
+import pyarrow.compute as pc
+
+from ctr_dask.errors import InputError
+from ctr_dask.logs.cells import Cells
+
+SKIP = "Mend the row, or leave such rows out with --set input.bad_rows=skip."
+COUNT = r"^\+?0*([2-9]|[1-9]\d+)(\.0*)?$"
+IF_COUNTS = (
+    "These look like counts. A click model needs a row for each impression, with a label of 0 "
+    "or 1. To predict the count itself, use --model linear."
+)
+IF_JOINED = "If an empty label means no click, as after a left join, fill it with 0."
+
+
+class NotANumberError(InputError):
+    """A word in a `column` of numbers, which may prove to be a column of codes."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
+class Fault(NamedTuple):
+    """Why a row is bad.
+
+    Attributes
+    ----------
+    numbers
+        The column, if the cause is a word among its numbers.
+    click
+        The row's label, if that much can be made out.
+    """
+
+    cause: str
+    remedy: str = SKIP
+    numbers: str | None = None
+    click: bool | None = None
+
+    def error(self, place: str) -> InputError:
+        message = f"{place}: {self.cause}. {self.remedy}"
+        return NotANumberError(message, self.numbers) if self.numbers else InputError(message)
+
+
+def label_remedy(value: str, labels: Cells) -> str:
+    """What to do about `value` among a click model's `labels`, given as text.
+
+    To skip counts loses only clicks, and to skip what a join left empty loses only non-clicks.
+    """
+    if not value.strip():
+        few = 100 * pc.sum(pc.equal(labels, value)).as_py() <= len(labels)
+        unknown = " If it means unknown, leave such rows out with --set input.bad_rows=skip."
+        return IF_JOINED + unknown * few
+    counts = labels.filter(pc.match_substring_regex(labels, COUNT))
+    return IF_COUNTS if len(counts) > 1 and value in counts.unique().to_pylist() else SKIP
