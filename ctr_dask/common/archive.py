@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ctr_dask.common.atomic import replacing
+from ctr_dask.common.migrations import from_version_1
 from ctr_dask.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 SPARSE_FROM = 1 << 12  # Smaller arrays are always written whole.
 
@@ -59,7 +60,8 @@ def read_archive(path: str | os.PathLike[str], kind: str) -> Any:
             header = json.loads(text)
             found, version = header["kind"], int(header["format_version"])
             if found == kind and version <= FORMAT_VERSION:
-                return json.loads(text, object_hook=lambda d: _restore(archive, d))["content"]
+                content = json.loads(text, object_hook=lambda d: _restore(archive, d))["content"]
+                return from_version_1(kind, content) if version == 1 else content
     except FileNotFoundError:
         raise InputError(f"{path}: no such {kind} file.") from None
     except (zipfile.BadZipFile, zlib.error, LookupError, ValueError, TypeError, EOFError) as error:

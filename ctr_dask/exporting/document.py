@@ -9,21 +9,12 @@ import numpy as np
 from ctr_dask.errors import InputError
 from ctr_dask.exporting.vectors import make_vectors
 from ctr_dask.features.encoding import Encoding
-from ctr_dask.features.matrix import Featurizer
-from ctr_dask.features.matrix_kernels import (
-    BUCKETS,
-    DENSITY,
-    LARGEST_SCORE,
-    MEAN,
-    ORIGIN,
-    PRECISION,
-)
 from ctr_dask.logs.schema import Column
 from ctr_dask.predictor import Predictor
 from ctr_dask.scoring.regression import AmountScorer
 from ctr_dask.scoring.scorers import MatrixScorer
 
-FORMAT, VERSION = "ctr-dask-export", 1
+FORMAT, VERSION = "ctr-dask-export", 2
 
 
 def exported(model: Predictor) -> dict[str, Any]:
@@ -65,26 +56,13 @@ def _column(column: Column) -> dict[str, Any]:
 
 
 def _hashed(scorer: MatrixScorer) -> dict[str, Any]:
-    used = np.flatnonzero(scorer.weights.any(axis=1))
+    used, rare = np.flatnonzero(scorer.weights.any(axis=1)), scorer.featurizer.rare
     return {
-        **_features(scorer.featurizer),
+        **scorer.featurizer.described(),
+        "frequent": None if rare is None else _indices(np.flatnonzero(~rare)),
         "intercept": scorer.intercept.tolist(),
         "weights": {"indices": _indices(used), "values": _packed(scorer.weights[used], "<f4")},
         "factors": scorer.pairwise and _factors(**scorer.pairwise),
-    }
-
-
-def _features(featurizer: Featurizer) -> dict[str, Any]:
-    rows = {"mean": MEAN, "precision": PRECISION, "origin": ORIGIN, "density": DENSITY}
-    rare = featurizer.rare
-    return {
-        "recipe": "course" if featurizer.course else "default",
-        "bits": featurizer.bits,
-        "buckets": BUCKETS,
-        "clip": LARGEST_SCORE,
-        **{name: featurizer.scaling[row].tolist() for name, row in rows.items()},
-        "crosses": featurizer.pairs.tolist(),
-        "frequent": None if rare is None else _indices(np.flatnonzero(~rare)),
     }
 
 

@@ -21,7 +21,7 @@ class Encoding:
     Attributes
     ----------
     raw
-        Keep numbers as they are, in float64, instead of squashed in float32.
+        Keep numbers as they are, in float64, instead of as signed logs in float32.
     keys, moment
         The columns that a split by key or by time looks at.
     group
@@ -60,6 +60,11 @@ class Encoding:
         return [c.name for c in self.schema.columns if c.role == "category" and c.many]
 
     @cached_property
+    def fields(self) -> list[str]:
+        """All that can be crossed, in the order in which a `Featurizer` counts it."""
+        return self.tokens + self.numbers + self.bags
+
+    @cached_property
     def prefixes(self) -> np.ndarray:
         return prefixes_of(self.tokens)
 
@@ -83,12 +88,12 @@ class Encoding:
             ("numbers", "f8" if self.raw else "f4", (len(self.numbers),)),
             ("label", "f8" if self.schema.task == "regression" else "i4"),
         ]
-        optional = [
+        optional: list[tuple[Any, list[tuple[Any, ...]]]] = [
             (self.schema.weight, [("weight", "f8")]),
             (self.keys, [("key", "u4")]),
             (self.moment, [("moment", "f8")]),
             (self.group, [("group", "u4")]),
-            (self.bags, [("bag_size", "u4"), ("bag_start", "i8")]),
+            (self.bags, [("bag_size", "u4", (len(self.bags),)), ("bag_start", "i8")]),
         ]
         return np.dtype(fields + [f for wanted, extra in optional if wanted for f in extra])
 
@@ -105,8 +110,8 @@ class Encoding:
         """Encode a table as the reader types it. An absent label is 0, an absent weight 1."""
         rows = Rows(np.empty(len(table), self.dtype), np.arange(len(table)))
         records, numbers = rows.records, [table[name] for name in self.numbers]
-        squashed = [] if self.raw else list(map(_counted_from, self.zeros, numbers))
-        encode_cells(self.token_columns(table), squashed, self.prefixes, rows.words())
+        logged = [] if self.raw else list(map(_counted_from, self.zeros, numbers))
+        encode_cells(self.token_columns(table), logged, self.prefixes, rows.words())
         for j, column in enumerate(numbers if self.raw else []):
             records["numbers"][:, j] = column.to_numpy()
         present = table.column_names
@@ -128,8 +133,10 @@ class Encoding:
         lists = {name: table[name].combine_chunks() for name in self.bags}
         owners = np.concatenate([pc.list_parent_indices(c).to_numpy() for c in lists.values()])
         hashes = np.concatenate([hash_tokens(name, c.flatten()) for name, c in lists.items()])
+        for j, column in enumerate(lists.values()):
+            records["bag_size"][:, j] = pc.list_value_length(column).fill_null(0).to_numpy()
         sizes = np.bincount(owners, minlength=len(table))
-        records["bag_size"], records["bag_start"] = sizes, np.cumsum(sizes) - sizes
+        records["bag_start"] = np.cumsum(sizes) - sizes
         return hashes[np.argsort(owners, kind="stable")]
 
 

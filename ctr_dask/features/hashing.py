@@ -1,4 +1,4 @@
-"""Kernels that turn Arrow's buffers into token hashes and squashed numbers.
+"""Kernels that turn Arrow's buffers into token hashes and signed logs.
 
 A token's hash is MurmurHash3 (x86, 32 bits, seed 0) of the UTF-8 text ``column=token``, which
 is what scikit-learn's `FeatureHasher` computes. The ``column=`` part is hashed once, into a
@@ -122,7 +122,7 @@ def _hash_column(prefix: Any, ends: np.ndarray, address: int, hashes: np.ndarray
 
 
 @register_jitable(inline="always")
-def squash(value: float) -> Any:
+def signed_log(value: float) -> Any:
     """In a kernel, sign(x) * log(1 + |x|) as float32."""
     if 0 <= value < len(SMALL_LOGS) and int(value) == value:
         return SMALL_LOGS[u64(value)]
@@ -154,7 +154,7 @@ def _encode_batch(batch: int, prefixes: np.ndarray, n_numbers: int, words: np.nd
         for i in range(len(words)):
             at = u64(first + i)
             known = (valid[at >> u64(3)] >> (at & u64(7))) & u64(1) if has_nulls else u64(1)
-            floats[i, j] = squash(values[at]) + blank[known]
+            floats[i, j] = signed_log(values[at]) + blank[known]
 
 
 def prefixes_of(names: Sequence[str]) -> np.ndarray:
@@ -166,7 +166,7 @@ def prefixes_of(names: Sequence[str]) -> np.ndarray:
 def encode_cells(
     tokens: Sequence[Any], numbers: Sequence[Any], prefixes: np.ndarray, words: np.ndarray
 ) -> None:
-    """Start each row of `words` with the hashes of `tokens`, then the squashed `numbers`.
+    """Start each row of `words` with the hashes of `tokens`, then the signed logs of `numbers`.
 
     Both are lists of Arrow columns. The numbers are written as float32, NaN where missing.
     """

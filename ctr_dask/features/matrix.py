@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ctr_dask.errors import InputError
 from ctr_dask.features import matrix_kernels as kernels
-from ctr_dask.features.matrix_kernels import BUCKETS, MEAN, PRECISION
+from ctr_dask.features.matrix_kernels import ABSENT, BUCKETS, MEAN, PRECISION
 from ctr_dask.features.rows import Rows, pooled
 
 CHUNK_VALUES = 1 << 19  # A matrix of this many values stays in the processor's cache.
@@ -29,18 +31,20 @@ class Matrix(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Featurizer:
-    """Builds matrix rows from encoded rows.
+    """The one description of a model's features: batches, single rows and the export follow it.
 
-    The columns are: one for each number; `2**bits` hashed slots; `BUCKETS` for each number; and
-    one for each field, shared by its rare values. The course's recipe has the first two only.
+    The columns are: one for each number; `2**bits` hashed slots; `BUCKETS` for each number; the
+    `shared` ones; and the `list_ends`. The course's recipe has the first two only.
 
     Attributes
     ----------
     scaling
         Four float32 values a number: mean and 1 / deviation, then the origin of its buckets
         and the buckets per unit.
-    pairs
-        The fields to cross. Fields count the tokens first, then the numbers.
+    crosses
+        Two or three rising places in `Encoding.fields` each.
+    n_lists
+        The many-valued cells that are fields of their own. If 0, any such tokens are pooled.
     rare
         For each column, whether its values go to their field's shared column.
     missing
@@ -50,7 +54,8 @@ class Featurizer:
     n_tokens: int
     bits: int
     scaling: np.ndarray
-    pairs: np.ndarray
+    crosses: tuple[tuple[int, ...], ...] = ()
+    n_lists: int = 0
     rare: np.ndarray | None = None
     missing: np.ndarray | None = None
 
@@ -64,12 +69,21 @@ class Featurizer:
 
     @property
     def n_fields(self) -> int:
+        """The fields that have one value a row. They lead each row of the matrix."""
         return self.n_tokens + self.n_numbers
 
-    @property
+    @cached_property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The `layout`, `crosses`, `scaling` and `rare` that the kernels take."""
+        layout = self.n_tokens, self.n_numbers, self.n_lists, 1 << self.bits, self.shared.start
+        crosses = np.array([(*cross, ABSENT)[:3] for cross in self.crosses], np.int32)
+        rare = np.empty(0, np.bool_) if self.rare is None else self.rare
+        return np.array(layout, np.int64), crosses.reshape(-1, 3), self.scaling, rare
+
+    @cached_property
     def width(self) -> int:
-        """The values in a row, apart from those of many-valued cells."""
-        return self.n_fields + len(self.pairs) + self.n_numbers
+        """The values in a row that has one token in each of its lists."""
+        return int(kernels.row_width(*self.arrays[:2], np.ones(self.n_lists, np.int64)))
 
     @property
     def slots(self) -> slice:
@@ -80,11 +94,16 @@ class Featurizer:
     def shared(self) -> slice:
         """The columns of rare values: one a field and cross, and one for many-valued cells."""
         first = self.slots.stop + BUCKETS * self.n_numbers
-        return slice(first, first + self.n_fields + len(self.pairs) + 1)
+        return slice(first, first + self.n_fields + len(self.crosses) + 1)
+
+    @property
+    def list_ends(self) -> range:
+        """For each list, the column whose value follows its tokens: 1 if there are none, or 0."""
+        return range(self.shared.stop, self.shared.stop + self.n_lists)
 
     @property
     def n_columns(self) -> int:
-        return self.slots.stop if self.course else self.shared.stop
+        return self.slots.stop if self.course else self.list_ends.stop
 
     def numbers(self, rows: Rows) -> np.ndarray:
         """The values that are standardised, NaN where missing."""
@@ -100,18 +119,28 @@ class Featurizer:
         """The matrix of the rows at `index`, in that order."""
         if self.course:
             return self._course_matrix(rows.take(index))
-        if rows["tokens"].shape[1] != self.n_tokens or rows["numbers"].shape[1] != self.n_numbers:
+        sizes = rows.bag_sizes()[index]
+        found = rows["tokens"].shape[1], rows["numbers"].shape[1], self.n_lists and sizes.shape[1]
+        if found != (self.n_tokens, self.n_numbers, self.n_lists):
             raise ValueError("These rows were encoded for another model.")
-        indptr = np.arange(len(index) + 1, dtype=np.int32) * np.int32(self.width)
-        if (sizes := rows.get("bag_size")) is not None:
-            indptr[1:] += np.cumsum(sizes[index], dtype=np.int32)
-        matrix = Matrix(indptr, pooled(indptr[-1], np.int32), pooled(indptr[-1], np.float32))
-        layout = self.n_tokens, self.scaling, self.pairs, 1 << self.bits
-        kernels.fill_default(rows.words(), index, rows.bag, rows.bag_bounds(), *layout, *matrix)
-        if self.rare is not None:
-            first, stop = self.shared.start, self.shared.stop
-            kernels.fold_rare(indptr, matrix.indices, self.rare, first, stop - first)
+        indptr = np.arange(len(index) + 1) * self.width
+        if sizes.size:
+            indptr[1:] = np.cumsum(kernels.row_widths(*self.arrays[:2], sizes))
+        if (size := indptr[-1]) >= 2**31:
+            raise InputError(
+                f"{len(index):,} rows have {size:,} features, which is too many for one block. "
+                "Cross fewer many-valued columns in features.crosses."
+            )
+        matrix = Matrix(indptr.astype(np.int32), pooled(size, np.int32), pooled(size, np.float32))
+        encoded = rows.words(), index, rows.bag, rows.bag_bounds(), sizes
+        kernels.fill_rows(*encoded, *self.arrays, *matrix)
         return matrix
+
+    def codes(self, rows: Rows, index: np.ndarray) -> np.ndarray:
+        """What crosses are made of, a column for each of the `n_fields`: hashes, then buckets."""
+        matrix = replace(self, crosses=()).matrix(rows, index)
+        buckets = matrix.indptr[:-1, np.newaxis] + np.arange(self.n_tokens, self.n_fields)
+        return np.hstack([rows["tokens"][index], matrix.indices[buckets].view(np.uint32)])
 
     def matrices(self, rows: Rows, index: np.ndarray) -> Iterator[Matrix]:
         """The same matrix in chunks that stay in the cache; at least one, even if empty."""
@@ -119,16 +148,32 @@ class Featurizer:
         for first in range(0, max(len(index), 1), step):
             yield self.matrix(rows, index[first : first + step])
 
+    def described(self) -> dict[str, Any]:
+        """In the words of docs/export-format.md, all but the `rare` columns."""
+        names = "mean", "precision", "origin", "density"
+        return {
+            "recipe": "course" if self.course else "default",
+            "bits": self.bits,
+            "buckets": BUCKETS,
+            "clip": kernels.LARGEST_SCORE,
+            **dict(zip(names, self.scaling.tolist(), strict=True)),
+            "lists": self.n_lists,
+            "crosses": list(map(list, self.crosses)),
+        }
+
     def saved(self) -> dict[str, Any]:
-        return {**vars(self), "rare": None if self.rare is None else np.packbits(self.rare)}
+        saved = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return saved | {"rare": None if self.rare is None else np.packbits(self.rare)}
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> "Featurizer":
         """The reverse of `saved`, checked, since kernels trust every size and index here."""
-        unfolded: dict[str, Any] = {**saved, "rare": None}
+        crosses = tuple(tuple(sorted(map(int, cross))) for cross in saved["crosses"])
+        unfolded: dict[str, Any] = saved | {"crosses": crosses, "rare": None}
         plain = cls(**unfolded)
-        sized = plain.scaling.shape == (4, plain.n_numbers) and plain.pairs.shape[1:] == (2,)
-        in_range = plain.pairs.dtype == np.uint32 and np.all(plain.pairs < plain.n_fields)
+        sized = plain.scaling.shape == (4, plain.n_numbers) and plain.n_lists >= 0
+        stop = plain.n_fields + plain.n_lists
+        in_range = all(len(each) in (2, 3) and 0 <= each[0] <= each[-1] < stop for each in crosses)
         if not (sized and in_range and 0 < plain.bits < 30 and np.isfinite(plain.scaling).all()):
             raise ValueError("the features are inconsistent")
         if saved["rare"] is None:

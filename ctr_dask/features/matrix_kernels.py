@@ -1,4 +1,8 @@
-"""Kernels that turn encoded rows into sparse matrices, and use them."""
+"""Kernels that turn encoded rows into sparse matrices, and use them.
+
+`row_width` and `fill_rows` alone know what a row holds. Batches and single rows both call them,
+with the `Featurizer.arrays`.
+"""
 
 import math
 from typing import Any
@@ -14,8 +18,10 @@ BUCKETS = 64  # Per number: 0 for missing, then 63 of equal width around the ori
 LARGEST_SCORE = 10.0  # Standard scores are clipped, so that one wild cell cannot swamp a row.
 ROWS_AHEAD = 8
 
-# Rows of the `scaling` table.
+# Rows of the `scaling` table, then the places in `layout` and its length.
 MEAN, PRECISION, ORIGIN, DENSITY = range(4)
+N_TOKENS, N_NUMBERS, N_LISTS, N_SLOTS, FIRST_SHARED, LAYOUT = range(6)
+ABSENT = -1  # The third field of a cross of two.
 
 
 @register_jitable(inline="always")
@@ -25,30 +31,104 @@ def _cross(first: Any, second: Any) -> Any:
     return u32(mixed ^ (mixed >> u32(13)))
 
 
+@register_jitable
+def row_width(layout: np.ndarray, crosses: np.ndarray, sizes: np.ndarray) -> int:
+    """The values in a row whose many-valued cells hold `sizes` tokens."""
+    n_fields = layout[N_TOKENS] + layout[N_NUMBERS]
+    width = n_fields + layout[N_LISTS] + len(crosses) + layout[N_NUMBERS]
+    for size in sizes:
+        width += size
+    for j in range(len(crosses) if layout[N_LISTS] else 0):
+        count = 1
+        for field in crosses[j]:
+            count *= int(sizes[field - n_fields]) if field >= n_fields else 1
+        width += count - 1
+    return width
+
+
 @kernel
-def fill_default(
+def row_widths(layout: np.ndarray, crosses: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return np.array([row_width(layout, crosses, row) for row in sizes], np.int64)
+
+
+@kernel
+def fill_rows(
     words: np.ndarray,
     index: np.ndarray,
     bag: np.ndarray,
     bag_bounds: np.ndarray,
-    n_tokens: int,
+    sizes: np.ndarray,
+    layout: np.ndarray,
+    crosses: np.ndarray,
     scaling: np.ndarray,
-    pairs: np.ndarray,
-    n_slots: int,
+    rare: np.ndarray,
     indptr: np.ndarray,
     indices: np.ndarray,
     data: np.ndarray,
 ) -> None:
-    """Write the rows at `index`: tokens, buckets, crosses, many-valued tokens, numbers."""
-    n_numbers, stride = scaling.shape[1], words.shape[1]
+    """Write the rows at `index`: tokens, buckets, lists, crosses, pooled tokens, numbers."""
+    _fill_fields(words, index, layout, scaling, indptr, indices, data)
+    if not (len(crosses) or len(bag_bounds) or len(rare)):
+        return
+    n_tokens, n_numbers, shared = layout[N_TOKENS], layout[N_NUMBERS], layout[FIRST_SHARED]
+    n_fields, mask = n_tokens + n_numbers, u32(layout[N_SLOTS] - 1)
+    listed = shared + n_fields + len(crosses)  # The column of all lists' rare tokens.
+    codes, n_pairs = np.empty(n_fields, u32), 0
+    # Most crosses are of two single values, and those at the start get a tighter loop.
+    while n_pairs < len(crosses) and crosses[n_pairs, 1] < n_fields and crosses[n_pairs, 2] < 0:
+        n_pairs += 1
+
+    def put(hashes: np.ndarray, at: int, otherwise: int) -> int:
+        for k in range(len(hashes)):
+            column = n_numbers + (hashes[k] & mask)
+            indices[at + k] = otherwise if len(rare) and rare[column] else column
+            data[at + k] = 1.0 / math.sqrt(len(hashes))
+        return at + len(hashes)
+
+    for i in range(len(index)):
+        row, start = u64(index[i]), u64(indptr[i])
+        for j in range(u64(n_fields)):
+            codes[j] = words[row, j] if j < n_tokens else u32(indices[start + j])
+        first = taken = bag_bounds[row] if len(bag_bounds) else 0
+        at = indptr[i] + n_fields
+        for m in range(layout[N_LISTS]):
+            end = put(bag[taken : taken + sizes[i, m]], at, listed)
+            indices[end], data[end] = listed + 1 + m, end == at
+            at, taken = end + 1, taken + sizes[i, m]
+        for j in range(u64(n_pairs)):
+            code = _cross(codes[u32(crosses[j, 0])], codes[u32(crosses[j, 1])])
+            indices[u64(at) + j] = n_numbers + (code & mask)
+        for field in range(n_tokens + n_pairs if len(rare) else 0):
+            skipped = 0 if field < n_tokens else n_numbers
+            place = indptr[i] + field if field < n_tokens else at + field - n_tokens
+            indices[place] = shared + field + skipped if rare[indices[place]] else indices[place]
+        at += n_pairs
+        for m in range(n_pairs, len(crosses)):
+            crossed = _crossed(crosses[m], codes, bag[first:], sizes[i])
+            at = put(crossed, at, shared + n_fields + m)
+        if len(bag_bounds):
+            put(bag[taken : bag_bounds[index[i] + 1]], at, listed)
+
+
+@kernel
+def _fill_fields(
+    words: np.ndarray,
+    index: np.ndarray,
+    layout: np.ndarray,
+    scaling: np.ndarray,
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+) -> None:
+    """Start each row with its tokens and buckets, and end it with its numbers."""
+    n_numbers, stride = layout[N_NUMBERS], words.shape[1]
     cells = words.reshape(-1)
     floats = cells.view(f32)
-    mask, first_bucket = u32(n_slots - 1), n_numbers + n_slots
+    mask, first_bucket = u32(layout[N_SLOTS] - 1), n_numbers + layout[N_SLOTS]
     mean, precision = scaling[MEAN], scaling[PRECISION]
     origin, density = scaling[ORIGIN], scaling[DENSITY]
-    codes = np.empty(n_tokens + n_numbers, u32)
     # Unsigned offsets spare every access Numba's test for a negative index.
-    tokens, numbers = u64(n_tokens), u64(n_numbers)
+    tokens, numbers = u64(layout[N_TOKENS]), u64(n_numbers)
     for i in range(len(index)):
         if i + ROWS_AHEAD < len(index):
             for word in range(0, stride + 15, 16):
@@ -68,28 +148,21 @@ def fill_default(
             score = min(max(score, f32(-LARGEST_SCORE)), f32(LARGEST_SCORE))
             indices[end - numbers + j] = j
             data[end - numbers + j] = score if known else f32(0)
-        if len(pairs):
-            for j in range(tokens + numbers):
-                codes[j] = cells[row + j] if j < tokens else u32(indices[at + j])
-            for j in range(u64(len(pairs))):
-                crossed = _cross(codes[pairs[j, 0]], codes[pairs[j, 1]])
-                indices[at + tokens + numbers + j] = n_numbers + (crossed & mask)
-        if len(bag_bounds):
-            first, size = bag_bounds[index[i]], bag_bounds[index[i] + 1] - bag_bounds[index[i]]
-            for k in range(size):
-                indices[indptr[i + 1] - n_numbers - size + k] = n_numbers + (bag[first + k] & mask)
-                data[indptr[i + 1] - n_numbers - size + k] = 1.0 / math.sqrt(size)
 
 
-@kernel
-def fold_rare(
-    indptr: np.ndarray, indices: np.ndarray, rare: np.ndarray, first_shared: int, n_shared: int
-) -> None:
-    """Send each value in a `rare` column to the column that its field's rare values share."""
-    for i in range(len(indptr) - 1):
-        for k in range(indptr[i], indptr[i + 1]):
-            shared = first_shared + min(k - indptr[i], n_shared - 1)
-            indices[k] = shared if rare[u32(indices[k])] else indices[k]
+@register_jitable
+def _crossed(
+    fields: np.ndarray, codes: np.ndarray, bag: np.ndarray, sizes: np.ndarray
+) -> np.ndarray:
+    """The code of each way to take one value from each of `fields`."""
+    crossed = codes[:0]
+    for place in range(2 if fields[2] == ABSENT else 3):
+        field = fields[place]
+        values = codes[field : field + 1]
+        if field >= len(codes):
+            values = bag[sizes[: field - len(codes)].sum() :][: sizes[field - len(codes)]]
+        crossed = np.array([_cross(a, b) for a in crossed for b in values]) if place else values
+    return crossed
 
 
 @kernel

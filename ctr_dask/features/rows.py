@@ -27,7 +27,7 @@ class Rows:
     positions
         Each row's place in the whole log, counted from 0.
     bag
-        The hashes of all many-valued cells, row after row, `records["bag_size"]` for each.
+        The hashes of all many-valued cells, row after row and cell after cell.
     """
 
     records: np.ndarray
@@ -48,19 +48,23 @@ class Rows:
         """The records as a C-ordered table of 32-bit words, which is how kernels take them."""
         return self.records.view(np.uint32).reshape(len(self), self.records.itemsize // 4)
 
+    def bag_sizes(self) -> np.ndarray:
+        """The tokens in each many-valued cell, of shape (rows, such columns)."""
+        sizes = self.get("bag_size")
+        return np.empty((len(self), 0), np.uint32) if sizes is None else sizes
+
     def bag_bounds(self) -> np.ndarray:
         """Where each row's tokens start in `bag`, and where the last ends; empty without bags."""
-        sizes = self.get("bag_size")
-        if sizes is None:
+        if self.get("bag_size") is None:
             return np.empty(0, np.int64)
-        return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+        return np.concatenate([[0], np.cumsum(self.bag_sizes().sum(axis=1, dtype=np.int64))])
 
     def take(self, index: np.ndarray) -> "Rows":
         """A copy of the rows at `index`."""
         records = self.words().take(index, axis=0).view(self.records.dtype).reshape(-1)
         if not len(self.bag):
             return Rows(records, self.positions[index])
-        sizes = records["bag_size"].astype(np.int64)
+        sizes = records["bag_size"].sum(axis=1, dtype=np.int64)
         shifts = self.bag_bounds()[index] - (np.cumsum(sizes) - sizes)
         bag = self.bag[np.repeat(shifts, sizes) + np.arange(sizes.sum())]
         return Rows(records, self.positions[index], bag)

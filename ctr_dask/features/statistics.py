@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import chain, combinations, pairwise
 
 import numpy as np
 
@@ -141,11 +141,14 @@ def draft_featurizer(sample: Rows, encoding: Encoding, settings: FeatureSettings
             'The "course" recipe has no crosses, minimum count or many-valued columns. '
             "Drop those settings, or use --set features.recipe=default."
         )
+    n_fields = len(encoding.tokens) + len(encoding.numbers)
+    crosses = _crosses(settings, encoding.fields, n_fields)
     draft = Featurizer(
         n_tokens=len(encoding.tokens),
         bits=settings.bits,
         scaling=np.zeros((4, len(encoding.numbers)), np.float32),
-        pairs=_pairs(settings, encoding.tokens + encoding.numbers),
+        crosses=crosses,
+        n_lists=len(encoding.bags) * any(cross[-1] >= n_fields for cross in crosses),
         missing=encoding.empty if course else None,
     )
     values = draft.numbers(sample)
@@ -169,26 +172,32 @@ def with_rare_folded(featurizer: Featurizer, counts: np.ndarray, min_count: int)
     return replace(featurizer, rare=rare)
 
 
-def _pairs(settings: FeatureSettings, fields: list[str]) -> np.ndarray:
+def _crosses(
+    settings: FeatureSettings, fields: list[str], n_single: int
+) -> tuple[tuple[int, ...], ...]:
     if settings.crosses == "all":
-        pairs = list(combinations(range(len(fields)), 2))
+        crosses: list[tuple[int, ...]] = list(combinations(range(n_single), 2))
     else:
-        pairs = sorted({_pair(cross, fields) for cross in settings.crosses})
-    if len(pairs) > MOST_CROSSES:
+        crosses = sorted({_cross(cross, fields) for cross in settings.crosses})
+    if len(crosses) > MOST_CROSSES:
         raise InputError(
-            f"features.crosses makes {len(pairs):,} pairs and the limit is {MOST_CROSSES:,}. "
-            'Name the pairs that matter, such as ["site:device"].'
+            f"features.crosses makes {len(crosses):,} crosses and the limit is {MOST_CROSSES:,}. "
+            'Name those that matter, such as ["site:device"].'
         )
-    return np.array(pairs, np.uint32).reshape(-1, 2)
+    return tuple(crosses)
 
 
-def _pair(cross: str, fields: list[str]) -> tuple[int, int]:
-    places = {name.casefold(): place for place, name in enumerate(fields)}
-    names = {name.strip() for name in cross.casefold().split(":")}
-    if len(names) != 2 or not names <= places.keys():
-        raise InputError(
-            f"features.crosses: {cross!r} is not two feature columns joined by a colon. "
-            f"The columns are: {', '.join(fields)}."
-        )
-    first, second = sorted(places[name] for name in names)
-    return first, second
+def _cross(cross: str, fields: list[str]) -> tuple[int, ...]:
+    places = {name.strip().casefold(): place for place, name in enumerate(fields)}
+    places |= {name: place for place, name in enumerate(fields)}
+    parts = cross.split(":")
+    # A column's own name may hold a colon, so every way to cut the text is tried.
+    for cuts in chain(*(combinations(range(1, len(parts)), n) for n in (1, 2))):
+        names = [":".join(parts[a:b]) for a, b in pairwise((0, *cuts, len(parts)))]
+        found = {places.get(name, places.get(name.strip().casefold(), -1)) for name in names}
+        if len(found) == len(names) and -1 not in found:
+            return tuple(sorted(found))
+    raise InputError(
+        f"features.crosses: {cross!r} is not two or three feature columns joined by colons. "
+        f"The columns are: {', '.join(fields)}."
+    )

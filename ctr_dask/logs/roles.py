@@ -115,8 +115,8 @@ def choose_columns(
             time_format = choose_time_format(name, filled(values), settings, where, sure=True)
         many &= role == "category"
         flag = role == "category" and not many and name not in usual and _is_flag(values)
-        squashed = role == "number" and name not in usual and task != "regression"
-        zero = _zero(to_numbers(values)) if squashed else 0
+        logged = role == "number" and name not in usual and task != "regression"
+        zero = _zero(to_numbers(values)) if logged else 0
         columns.append(Column(name, role, time_format, many, separators.get(name), flag, zero))
     if not any(column.role in FEATURES for column in columns):
         raise InputError(

@@ -7,16 +7,16 @@ import numpy as np
 
 from ctr_dask.common.jit import kernel
 from ctr_dask.features.design import Design
-from ctr_dask.features.hashing import squash
+from ctr_dask.features.hashing import signed_log
 from ctr_dask.features.rows import Rows
 from ctr_dask.scoring.scorers import MatrixScorer
 
 
 @kernel
-def _squash_all(numbers: np.ndarray, squashed: np.ndarray) -> None:
+def _signed_logs(numbers: np.ndarray, logs: np.ndarray) -> None:
     for i in range(numbers.shape[0]):
         for j in range(numbers.shape[1]):
-            squashed[i, j] = squash(numbers[i, j])
+            logs[i, j] = signed_log(numbers[i, j])
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class AmountScorer:
         records = np.empty(len(rows), list(kinds.items()))
         for name in kinds.keys() - {"numbers"}:
             records[name] = rows[name]
-        _squash_all(rows["numbers"], records["numbers"])
+        _signed_logs(rows["numbers"], records["numbers"])
         tokens, numbers = np.split(self.hidden, raw["tokens"].shape)
         records["tokens"][:, tokens], records["numbers"][:, numbers] = 0, np.nan
         return replace(rows, records=records)

@@ -10,7 +10,7 @@ from ctr_dask.features.rows import Rows
 from ctr_dask.models.trees.nodes import Nodes, starting_margins
 from ctr_dask.scoring.scorers import MatrixScorer
 
-MISSING = -1000.0  # Below every squashed number, so that one split sets missing cells apart.
+MISSING = -1000.0  # Below every signed log, so that one split sets missing cells apart.
 CHUNK_VALUES = 1 << 19
 LEAST_RATE = 1e-7
 

@@ -16,7 +16,9 @@ class FeatureSettings(Section):
     )
     bits: int = Field(default=22, ge=4, le=28, description="Tokens are hashed into 2^bits slots.")
     crosses: Literal["all"] | tuple[str, ...] = Field(
-        default=(), description='Pairs of columns to cross, such as ["site:device"], or "all".'
+        default=(),
+        description='Two or three columns to cross, such as ["site:device", "site:ad:tags"], or '
+        '"all" pairs of those with one value a cell.',
     )
     min_count: int = Field(
         default=1,

@@ -63,5 +63,5 @@ def test_many_valued_cells_stay_with_their_rows():
     schema = Schema((Column("a", "category", many=True), Column("b", "category", many=True)))
     table = pa.table({"a": [["skip"], ["x", "y"], [], ["z"]], "b": [["skip"], ["u"], [], ["v"]]})
     rows = Encoding(schema).encode(table.slice(1)).take(np.array([2, 1, 0]))
-    assert rows["bag_size"].tolist() == [2, 0, 3]
+    assert rows["bag_size"].tolist() == [[1, 1], [0, 0], [2, 1]]
     assert rows.bag.tolist() == [murmur(t) for t in ("a=z", "b=v", "a=x", "a=y", "b=u")]

@@ -1,3 +1,6 @@
+from dataclasses import replace
+from itertools import product
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -92,8 +95,30 @@ def test_a_cross_has_a_slot_for_each_pair_of_values(table):
     slots = matrix.indices[matrix.indptr[:-1] + 3].tolist()
     pairs = list(zip(table["site"].to_pylist(), table["user"].to_pylist(), strict=True))
     assert len(set(pairs)) == len(set(slots)) == len(set(zip(pairs, slots, strict=True)))
-    with pytest.raises(InputError, match="'site:nope' is not two feature columns"):
+    with pytest.raises(InputError, match="'site:nope' is not two or three feature columns"):
         featurize(table, crosses=("site:nope",))
+
+
+@pytest.mark.parametrize("cross", ["site:user:price", "tags:site", "user:tags:site"])
+def test_a_cross_has_an_entry_for_each_way_to_take_one_value_a_column(table, cross):
+    rows, featurizer, _ = featurize(table, crosses=(cross,), bits=24)
+    plain = replace(featurizer, crosses=()).matrix(rows, ALL)
+    matrix, buckets = featurizer.matrix(rows, ALL), featurizer.codes(rows, ALL)[:, 2]
+    slots = {}
+    for i, row in enumerate(table.to_pylist()):
+        cells = {"site": [row["site"]], "user": [row["user"]], "price": [buckets[i]]}
+        ways = list(product(*(cells.get(name, row["tags"]) for name in cross.split(":"))))
+        # The crosses come last but for the number and, where it is pooled, the list.
+        stop = (
+            matrix.indptr[i + 1]
+            - 1
+            - len(row["tags"]) * ("tags" not in cross and not featurizer.n_lists)
+        )
+        assert np.diff(matrix.indptr)[i] == np.diff(plain.indptr)[i] + len(ways)
+        assert matrix.data[stop - len(ways) : stop] ** 2 * len(ways) == pytest.approx(1)
+        for way, slot in zip(ways, matrix.indices[stop - len(ways) : stop], strict=True):
+            assert slots.setdefault(way, slot) == slot
+    assert len(set(slots.values())) >= len(slots) - 1 > 10
 
 
 def test_rare_tokens_share_a_slot(table):
@@ -108,7 +133,7 @@ def test_many_valued_cells_have_unit_length(table):
     rows, featurizer, _ = featurize(table)
     tags = featurizer.matrix(rows, ALL).to_scipy(featurizer.n_columns)[:, featurizer.slots]
     lengths = np.asarray(tags.power(2).sum(axis=1)).ravel() - 2
-    np.testing.assert_allclose(lengths, rows["bag_size"] > 0, atol=1e-6)
+    np.testing.assert_allclose(lengths, rows["bag_size"][:, 0] > 0, atol=1e-6)
 
 
 def test_multiply_is_scipys_product(table):

@@ -12,7 +12,10 @@ COLUMNS = {
     "times": ["seen", "sent"],
     "multi_valued": {"tags": "|"},
 }
-FOLDED = {"crosses": ["site:price", "code:seen.hour"], "min_count": 3}
+FOLDED = {
+    "crosses": ["site:price", "code:seen.hour", "tags:site", "site:mobile:Age"],
+    "min_count": 3,
+}
 MODELS = {
     "sgd": ("sgd", {}),
     "folded": ("adagrad", FOLDED),

@@ -52,7 +52,7 @@ function date(cell, format) {
 }
 
 function read(columns, row) {
-  const categories = [], times = [], numbers = [], listed = [];
+  const categories = [], times = [], numbers = [], lists = [];
   for (const { name, kind, format, separator, zero } of columns) {
     const cell = row[name];
     if (kind === "number") numbers.push(absent(cell) ? NaN : Number(cell) - zero);
@@ -65,42 +65,48 @@ function read(columns, row) {
     }
     if (kind === "list") {
       const items = Array.isArray(cell) ? cell : separator ? text(cell).split(separator) : [cell];
-      listed.push(...items.map(text).filter(Boolean).map((token) => murmur(`${name}=${token}`)));
+      lists.push(items.map(text).filter(Boolean).map((token) => murmur(`${name}=${token}`)));
     }
   }
   const fields = [...categories, ...times];
   const hashes = fields.map(([name, token]) => murmur(`${name}=${token}`));
-  return { hashes, empty: fields.map(([, token]) => token === ""), numbers, listed };
+  return { hashes, empty: fields.map(([, token]) => token === ""), numbers, lists };
 }
 
 function features(h, frequent, cells, hidden) {
   const T = cells.hashes.length, N = cells.numbers.length, S = 2 ** h.bits, B = h.buckets;
   const hashes = cells.hashes.map((hash, field) => (hidden.includes(field) ? 0 : hash));
-  const squashed = cells.numbers.map((x, j) =>
+  const logs = cells.numbers.map((x, j) =>
     hidden.includes(T + j) ? NaN : f32(Math.sign(x) * Math.log1p(Math.abs(x))));
   const score = (j, v) => f32(f32(v - h.mean[j]) * h.precision[j]);
   if (h.recipe === "course")
     return [
-      ...squashed.map((v, j) => [j, score(j, v > 0 ? v : 0)]),
+      ...logs.map((v, j) => [j, score(j, v > 0 ? v : 0)]),
       ...hashes.map((hash, field) =>
         [N + (Math.abs(hash | 0) % S), cells.empty[field] ? 0 : (hash | 0) >= 0 ? 1 : -1]),
     ].filter(([, value]) => value !== 0);
 
-  const buckets = squashed.map((v, j) => {
+  const buckets = logs.map((v, j) => {
     const place = limit(f32(f32(v - h.origin[j]) * h.density[j]), B / 2 - 1);
     return N + S + B * j + (Number.isNaN(v) ? 0 : Math.floor(place) + B / 2);
   });
-  const codes = [...hashes, ...buckets];
-  const entries = [
-    ...hashes.map((hash) => [N + (hash % S), 1]),
+  const L = h.lists ?? 0, F = T + N, C = h.crosses.length, shared = N + S + B * N;
+  const slots = (codes, place) => codes.map((code) => [
+    !frequent || frequent.has(N + (code % S)) ? N + (code % S) : shared + place,
+    f32(1 / Math.sqrt(codes.length)),
+  ]);
+  const codes = [...[...hashes, ...buckets].map((code) => [code]), ...cells.lists];
+  const crossed = (fields) => fields.map((field) => codes[field])
+    .reduce((left, right) => left.flatMap((a) => right.map((b) => cross(a, b))));
+  return [
+    ...hashes.flatMap((hash, field) => slots([hash], field)),
     ...buckets.map((index) => [index, 1]),
-    ...h.crosses.map(([a, b]) => [N + (cross(codes[a], codes[b]) % S), 1]),
-    ...cells.listed.map((hash) => [N + (hash % S), f32(1 / Math.sqrt(cells.listed.length))]),
-    ...squashed.map((v, j) => [j, Number.isNaN(v) ? 0 : limit(score(j, v), h.clip)]),
+    ...cells.lists.slice(0, L).flatMap((list, m) =>
+      [...slots(list, F + C), [shared + F + C + 1 + m, list.length ? 0 : 1]]),
+    ...h.crosses.flatMap((fields, c) => slots(crossed(fields), F + c)),
+    ...slots(cells.lists.slice(L).flat(), F + C),
+    ...logs.map((v, j) => [j, Number.isNaN(v) ? 0 : limit(score(j, v), h.clip)]),
   ];
-  const shared = (p) => N + S + B * N + Math.min(p, T + N + h.crosses.length);
-  return entries.map(([index, value], p) =>
-    [!frequent || frequent.has(index) ? index : shared(p), value]);
 }
 
 function pairwise({ fields: F, size, field_aware: aware, indices, values }) {
@@ -128,7 +134,7 @@ function directTerms(direct, { hashes, numbers }) {
 }
 
 function scorer(model) {
-  if (model.format !== "ctr-dask-export" || model.version !== 1) throw new Error("unknown format");
+  if (model.format !== "ctr-dask-export" || model.version > 2) throw new Error("unknown format");
   const { hashed, direct, calibration } = model;
   const frequent = hashed?.frequent && places(hashed.frequent);
   const weighted = hashed && places(hashed.weights.indices);

@@ -16,15 +16,17 @@ from numba.extending import register_jitable
 
 from ctr_dask.common import jit
 from ctr_dask.features import hashing, matrix_kernels
-from ctr_dask.features.hashing import _at, hash_token, squash
-from ctr_dask.features.matrix_kernels import fill_default, fold_rare, multiply
+from ctr_dask.features.hashing import _at, hash_token, signed_log
+from ctr_dask.features.matrix_kernels import N_NUMBERS, N_TOKENS, fill_rows, multiply, row_width
 from ctr_dask.models.factorization import kernels as factor_kernels
 from ctr_dask.models.factorization.kernels import Factors, pairwise_margins
 from ctr_dask.models.online import kernels as adaptive_kernels
 from ctr_dask.models.online.kernels import Rows, linear_margins
 
-# Places in `layout`, which holds all of a model's integers: each argument of a call costs time.
-STR, INT, FLOAT, NONE, N_TOKENS, N_SLOTS, FIRST_SHARED, N_FIELDS, STRIDE, ZEROS = range(10)
+# Places in `layout` after the featurizer's own. It holds all integers, as each argument costs time.
+N_FIELDS, STRIDE, KINDS = range(matrix_kernels.LAYOUT, matrix_kernels.LAYOUT + 3)
+STR, INT, FLOAT, NONE = range(4)
+ZEROS = KINDS + 4
 TYPES = [id(kind) for kind in (str, int, float, type(None))]
 TYPE_WORD = object.__basicsize__ // np.dtype(np.intp).itemsize - 1  # A header ends with the type.
 UNREAD = -1
@@ -116,7 +118,7 @@ def _encode(
     room: np.ndarray,
 ) -> bool:
     """Fill `words` with the fields, then the tokens of many-valued cells; False if it cannot."""
-    kinds = layout[STR], layout[INT], layout[FLOAT], layout[NONE]
+    kinds = layout[KINDS], layout[KINDS + INT], layout[KINDS + FLOAT], layout[KINDS + NONE]
     n_tokens, size = layout[N_TOKENS], int(np.intp(room.ctypes.data))
     floats, at = words.view(np.float32), n_fields
     for j in range(len(prefixes)):
@@ -132,7 +134,7 @@ def _encode(
         value = _number(_item(cells, j), kinds, size)
         if math.isinf(value):
             return False
-        floats[j] = squash(value - layout[ZEROS + j - n_tokens])
+        floats[j] = signed_log(value - layout[ZEROS + j - n_tokens])
     return True
 
 
@@ -141,10 +143,10 @@ def _kernel(callees: tuple[tuple[float, int], ...]) -> Any:
         cells: int,
         layout: np.ndarray,
         prefixes: np.ndarray,
+        crosses: np.ndarray,
         scaling: np.ndarray,
-        pairs: np.ndarray,
+        rare: np.ndarray,
         weights: np.ndarray,
-        rare: np.ndarray | None,
         owners: Any,
         vectors: np.ndarray | None,
         margins: np.ndarray | None,
@@ -155,11 +157,15 @@ def _kernel(callees: tuple[tuple[float, int], ...]) -> Any:
         each many-valued cell. `margins`, if given, receives the margins of all classes.
         """
         len(callees)  # Numba's cache goes by what a function closes over.
-        n_tokens, n_numbers = layout[N_TOKENS], scaling.shape[1]
-        n_fields, n_bagged = n_tokens + n_numbers, 0
-        for j in range(n_fields, _length(cells)):
-            n_bagged += _length(_item(cells, j))
-        width = n_fields + len(pairs) + n_bagged + n_numbers
+        n_fields, n_bagged = layout[N_TOKENS] + layout[N_NUMBERS], 0
+        n_bags = _length(cells) - n_fields
+        sizes = np.empty((1, n_bags), np.int64) if n_bags else layout[:0].reshape(1, 0)
+        for j in range(n_bags):
+            sizes[0, j] = _length(_item(cells, n_fields + j))
+            n_bagged += sizes[0, j]
+        width = row_width(layout, crosses, sizes[0])
+        if width >= 2**31:
+            return math.nan
         # One allocation for all the arrays, each of which would cost as much as several cells.
         bounds = np.zeros(6 + 2 * width, np.int64)
         short = bounds[5:].view(np.int32)
@@ -171,11 +177,14 @@ def _kernel(callees: tuple[tuple[float, int], ...]) -> Any:
             return math.nan
 
         bounds[1], bounds[3], indptr[1] = n_bagged, width, width
-        record, bag, n_slots = words.reshape(1, -1), words[n_fields:], layout[N_SLOTS]
-        encoded = record, bounds[:1], bag, bounds[:2]
-        fill_default(*encoded, n_tokens, scaling, pairs, n_slots, indptr, indices, data)
-        if rare is not None:
-            fold_rare(indptr, indices, rare, layout[FIRST_SHARED], len(rare) - layout[FIRST_SHARED])
+        encoded = (
+            words.reshape(1, -1),
+            bounds[:1],
+            words[n_fields:],
+            bounds[: 2 * (n_bags > 0)],
+            sizes,
+        )
+        fill_rows(*encoded, layout, crosses, scaling, rare, indptr, indices, data)
         if vectors is not None:
             rows = Rows(bounds[2:4].view(np.uint64), indices.view(np.uint32), data)
             factors = Factors(owners, vectors, layout[N_FIELDS], layout[STRIDE])

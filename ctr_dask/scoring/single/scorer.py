@@ -35,7 +35,7 @@ def row_scorer(encoding: Encoding, scorer: Scorer, link: Link) -> RowScorer:
     names, arrange = arranger(encoding)
     fetch, respelled = _getter(names), lru_cache(SPELLINGS_KEPT)(partial(_matched, names))
     arrays = _arrays(encoding, scorer)
-    layout, prefixes, scaling, pairs, weights, rare, owners, vectors = arrays
+    layout, prefixes, crosses, scaling, rare, weights, owners, vectors = arrays
     binary, n_tokens, shape = link.task == "binary", len(encoding.tokens), (1, weights.shape[1])
     intercept, slope, shift = float(scorer.intercept[0]), float(link.slope), float(link.shift)
     row_margin = row_kernel(*arrays, None if binary else np.empty(shape))
@@ -54,12 +54,12 @@ def row_scorer(encoding: Encoding, scorer: Scorer, link: Link) -> RowScorer:
             return slow(row)
         out = None if binary else np.empty(shape)
         margin = row_margin(
-            id(cells), layout, prefixes, scaling, pairs, weights, rare, owners, vectors, out
+            id(cells), layout, prefixes, crosses, scaling, rare, weights, owners, vectors, out
         )
         if margin != margin:
             cells = unboxed(cells, n_tokens)
             margin = row_margin(
-                id(cells), layout, prefixes, scaling, pairs, weights, rare, owners, vectors, out
+                id(cells), layout, prefixes, crosses, scaling, rare, weights, owners, vectors, out
             )
             if margin != margin:
                 return slow(row)
@@ -95,6 +95,8 @@ def _is_plain(encoding: Encoding, scorer: MatrixScorer) -> bool:
     sizes = len(encoding.tokens), len(encoding.numbers)
     if featurizer.course or encoding.raw or sizes != (featurizer.n_tokens, featurizer.n_numbers):
         return False
+    if featurizer.n_lists not in (0, len(encoding.bags)):
+        return False
     if pairwise is None:
         return True
     no_rows = Matrix(np.zeros(1, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))
@@ -104,16 +106,13 @@ def _is_plain(encoding: Encoding, scorer: MatrixScorer) -> bool:
 
 def _arrays(encoding: Encoding, scorer: MatrixScorer) -> tuple[Any, ...]:
     """The model, as the kernel takes it."""
-    featurizer, pairwise = scorer.featurizer, scorer.pairwise
-    sizes = [featurizer.n_tokens, 1 << featurizer.bits, featurizer.shared.start]
+    (layout, *features), pairwise = scorer.featurizer.arrays, scorer.pairwise
     factors = pairwise["layout"] if pairwise else (0, 0)
     return (
-        np.array([*TYPES, *sizes, *factors, *encoding.zeros], np.int64),
+        np.array([*layout, *factors, *TYPES, *encoding.zeros], np.int64),
         prefixes_of(encoding.tokens + encoding.bags),
-        featurizer.scaling,
-        featurizer.pairs,
+        *features,
         np.ascontiguousarray(scorer.weights),
-        featurizer.rare,
         pairwise and pairwise["owners"],
         pairwise and np.ascontiguousarray(pairwise["vectors"], np.float32),
     )
