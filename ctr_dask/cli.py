@@ -19,6 +19,10 @@ from ctr_dask.errors import InputError
 
 Command = Callable[..., Any]
 
+OUT_OF_MEMORY = (
+    "Out of memory. Lower --blocksize, cluster.threads or features.bits, or allow the job more."
+)
+
 DATA = click.argument("data", nargs=-1, required=True, callback=lambda _, __, paths: list(paths))
 MODEL = click.argument("model_dir", metavar="DIR")
 AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
@@ -256,6 +260,8 @@ def dispatch(arguments: list[str]) -> int:
         message, status = "Interrupted. Earlier results are as they were.", 130
     except InputError as error:
         message, status = f"Error: {error}", 2
+    except MemoryError:
+        message, status = f"Error: {OUT_OF_MEMORY}", 2
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         remedy = " Make room, or name another disk with --scratch or --out." if full else ""

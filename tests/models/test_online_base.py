@@ -136,7 +136,7 @@ def test_broken_matrix_changes_nothing(make, array, value, message):
         ({"y": [0, 1]}, "2 labels for 3 rows"),
         ({"classes": [1, 2]}, "classes is"),
         ({"sample_weight": [1, 1]}, "one weight a row"),
-        ({"sample_weight": [1, -1, 1]}, "0 or more"),
+        ({"sample_weight": [1, -1, 1]}, "at least 0"),
         ({"sample_weight": [1, np.nan, 1]}, "finite"),
     ],
 )

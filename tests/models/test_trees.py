@@ -1,3 +1,5 @@
+import sys
+
 import lightgbm
 import numpy as np
 import pytest
@@ -80,3 +82,13 @@ def test_threads_change_no_bit(model):
 def test_bad_parameters_are_refused_by_name(name, parameter, value):
     with pytest.raises(InputError, match=f"model.{parameter}"):
         Candidate(name, {parameter: value}).check()
+
+
+def test_missing_openmp_is_named_before_the_log_is_read(cli, tmp_path, monkeypatch):
+    (tmp_path / "lightgbm.py").write_text("raise OSError('libgomp.so.1: cannot open')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "lightgbm", raising=False)
+    status, _, errors = cli(
+        "run", tmp_path / "absent.csv", "--out", tmp_path / "out", "--model", "forest"
+    )
+    assert status == 2 and "libgomp.so.1" in errors and "Install OpenMP" in errors

@@ -10,8 +10,9 @@ from sklearn.utils import check_random_state
 from ctr_dask.errors import InputError
 from ctr_dask.models.factorization import kernels
 from ctr_dask.models.factorization.kernels import NARROW, WIDE, Factors, Steps, padded
-from ctr_dask.models.online.base import OnlineClassifier, Part, check_number
+from ctr_dask.models.online.base import OnlineClassifier, Part
 from ctr_dask.models.online.kernels import Rows, linear_margins
+from ctr_dask.models.validation import check_range
 
 
 def _layout(n_fields: int, factors: int, field_aware: bool) -> tuple[int, int]:
@@ -61,12 +62,12 @@ class _FactorizationMachine(OnlineClassifier):
 
     def check_parameters(self) -> None:
         super().check_parameters()
-        check_number(self, "factors", positive=True, integer=True)
-        check_number(self, "factor_rate", positive=True)
-        check_number(self, "factor_alpha")
-        check_number(self, "init_scale", positive=True)
+        check_range("factors", self.factors, integer=True)
+        check_range("factor_rate", self.factor_rate)
+        check_range("factor_alpha", self.factor_alpha, closed=True)
+        check_range("init_scale", self.init_scale)
         if self.n_fields is not None:
-            check_number(self, "n_fields", positive=True, integer=True)
+            check_range("n_fields", self.n_fields, integer=True)
 
     def _owning_columns(self) -> ndarray:
         if self.factor_columns is None:

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from ctr_dask.common.summaries import Moments
 from ctr_dask.common.threads import one_blas_thread
 from ctr_dask.errors import DivergedError, InputError
-from ctr_dask.models.least_squares.input import check_weights
+from ctr_dask.models.validation import check_weights
 
 MAX_COLUMNS = 10_000
 _CACHED_CELLS = 2**17

@@ -11,8 +11,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from ctr_dask.errors import DivergedError, InputError
 from ctr_dask.models.least_squares import LeastSquaresSums, kernels
 from ctr_dask.models.least_squares.blocks import is_lazy, map_rows, row_blocks, sum_blocks
-from ctr_dask.models.least_squares.input import check_rows, check_weights
-from ctr_dask.models.multinomial.schedules import check_range, check_switch
+from ctr_dask.models.validation import check_range, check_rows, check_switch, check_weights
 
 
 class _Regressor(RegressorMixin, BaseEstimator):

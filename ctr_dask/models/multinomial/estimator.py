@@ -12,11 +12,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from ctr_dask.errors import DivergedError, InputError
-from ctr_dask.models.least_squares.input import check_rows, check_weights
 from ctr_dask.models.multinomial.frames import Features, pick_columns, pick_features
 from ctr_dask.models.multinomial.kernels import make_pass, sparse_margins
-from ctr_dask.models.multinomial.schedules import Rule, Schedule, check_range, check_switch
+from ctr_dask.models.multinomial.schedules import Rule, Schedule
 from ctr_dask.models.online.base import DIVERGED_LOSS, DIVERGED_ROWS
+from ctr_dask.models.validation import check_range, check_rows, check_switch, check_weights
 
 
 class OnlineMultiLogisticRegression(ClassifierMixin, BaseEstimator):

@@ -1,14 +1,13 @@
 """The seven learning-rate schedules of the online multinomial model."""
 
-import math
 from dataclasses import dataclass
 from enum import IntEnum
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ctr_dask.errors import InputError
+from ctr_dask.models.validation import check_range, check_switch
 
 
 class Rule(IntEnum):
@@ -37,32 +36,6 @@ _SCHEDULES = {
     "AdaDelta": (Rule.ADADELTA, ()),
     "RMSProp": (Rule.RMSPROP, ()),
 }
-
-
-def check_range(
-    name: str,
-    value: Any,
-    low: float,
-    high: float = math.inf,
-    *,
-    closed: bool = False,
-    whole: bool = False,
-) -> None:
-    """Require a finite number between `low` and `high`, which count only if `closed`."""
-    if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value):
-        number = float(value)
-        inside = low <= number <= high if closed else low < number < high
-        if inside and (number.is_integer() or not whole):
-            return
-    wanted = f"of at least {low:g}" if closed else f"above {low:g}"
-    if high < math.inf:
-        wanted += f" and {'at most' if closed else 'below'} {high:g}"
-    raise InputError(f"{name} is {value!r}. Give a {'whole ' * whole}number {wanted}.")
-
-
-def check_switch(name: str, value: Any) -> None:
-    if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{name} is {value!r}. Give True or False.")
 
 
 @dataclass

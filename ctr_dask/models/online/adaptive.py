@@ -4,8 +4,9 @@ import numpy as np
 from numpy import float32, ndarray
 
 from ctr_dask.models.online import kernels
-from ctr_dask.models.online.base import OnlineClassifier, Part, check_number
+from ctr_dask.models.online.base import OnlineClassifier, Part
 from ctr_dask.models.online.kernels import Proximal, Rows
+from ctr_dask.models.validation import check_range
 
 
 class AdaGradClassifier(OnlineClassifier):
@@ -91,9 +92,9 @@ class FTRLClassifier(OnlineClassifier):
 
     def check_parameters(self) -> None:
         super().check_parameters()
-        check_number(self, "beta", positive=True)
-        check_number(self, "l1")
-        check_number(self, "l2")
+        check_range("beta", self.beta)
+        check_range("l1", self.l1, closed=True)
+        check_range("l2", self.l2, closed=True)
 
     def _train(self, rows: Rows, clicked: ndarray, weight: ndarray) -> float:
         alpha = float32(self.alpha)

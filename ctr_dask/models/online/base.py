@@ -5,7 +5,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import reduce
-from numbers import Integral, Real
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -19,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from ctr_dask.errors import DivergedError, InputError
 from ctr_dask.models.online.kernels import Rows, apply_changes, checked_rows, weigh_changes
+from ctr_dask.models.validation import check_range, check_weights
 
 Delta = dict[str, ndarray]
 Model = TypeVar("Model", bound="OnlineClassifier")
@@ -36,35 +36,8 @@ class Part(NamedTuple):
     rate: float
 
 
-def check_number(
-    owner: object, name: str, *, positive: bool = False, integer: bool = False
-) -> None:
-    """Raise unless the parameter `name` of `owner` is a finite number, 0 or more."""
-    value: Any = getattr(owner, name)
-    valid = isinstance(value, Integral if integer else Real) and 0 <= float(value) < 1e30
-    if not valid or (positive and value == 0):
-        kind = "whole number" if integer else "finite number"
-        raise InputError(
-            f"{type(owner).__name__}: {name} is {value!r}. "
-            f"Give a {kind} {'above 0' if positive else 'of 0 or more'}."
-        )
-
-
 def check_row_weights(sample_weight: Any, n_rows: int) -> ndarray:
-    """One finite float32 weight of 0 or more per row; all 1 for None."""
-    if sample_weight is None:
-        return np.ones(n_rows, np.float32)
-    weight = np.ascontiguousarray(sample_weight, np.float32)
-    if weight.shape != (n_rows,):
-        raise InputError(
-            f"sample_weight has shape {weight.shape} for {n_rows} rows. Give one weight a row."
-        )
-    if not (weight.min() >= 0 and weight.max() < np.inf):
-        raise InputError(
-            f"sample_weight runs from {weight.min()} to {weight.max()}. "
-            "Give finite weights of 0 or more."
-        )
-    return weight
+    return check_weights(sample_weight, n_rows, np.float32)
 
 
 def add_deltas(first: Delta, second: Delta) -> Delta:
@@ -114,7 +87,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator, ABC):
         rows = self._rows(X, reset=fresh)
         n_rows = len(rows.indptr) - 1
         classes, clicked = self._labels(y, classes, n_rows)
-        weight = check_row_weights(sample_weight, n_rows)
+        weight = check_weights(sample_weight, n_rows, np.float32)
         if fresh:
             self._allocate(rows)
             self.classes_ = classes
@@ -195,8 +168,8 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator, ABC):
         """Score the rows."""
 
     def check_parameters(self) -> None:
-        check_number(self, "rate", positive=True)
-        check_number(self, "alpha")
+        check_range("rate", self.rate)
+        check_range("alpha", self.alpha, closed=True)
 
     def _allocate(self, rows: Rows) -> None:
         self.table_ = np.zeros((self.n_features_in_ + 1, 2), np.float32)

@@ -1,9 +1,9 @@
 """The parameters of the tree models, and the growing of their trees by LightGBM."""
 
 import math
+import socket
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 
 from ctr_dask.errors import InputError
 from ctr_dask.models.trees.nodes import MOST_DEPTH, Nodes, starting_margins
+from ctr_dask.models.validation import check_range
 
 LINEAR_MODELS = ("sgd", "adagrad", "ftrl")
 MOST_TREES = 1000
@@ -84,13 +85,11 @@ class Tree(BaseEstimator):
             if name not in RANGES or (value is None and getattr(type(self), name) is None):
                 continue
             lowest, highest = RANGES[name]
-            whole = isinstance(lowest, int)
-            typed = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
-            if not (typed and lowest <= value <= highest):
-                raise InputError(
-                    f"Setting model.{name} is {value!r}. "
-                    f"Give a {'whole ' * whole}number from {lowest:,} to {highest:,}."
-                )
+            integer = isinstance(lowest, int)
+            check_range(
+                f"Setting model.{name}", value, lowest, highest, closed=True, integer=integer
+            )
+        _lightgbm()
 
     def grow(
         self, train: Table, validation: Table | None, click_rate: float, seed: int, threads: int
@@ -252,12 +251,23 @@ def _bagging(share: float, n_rows: int, most: float = 1.0) -> dict[str, Any]:
     return {"bagging_fraction": share, "bagging_freq": int(share < 1)}
 
 
-def _dataset(table: Table, targets: np.ndarray, start: np.ndarray | None = None) -> Any:
-    import lightgbm
+def _lightgbm() -> Any:
+    """Imported late, since scoring needs neither it nor OpenMP, which its wheels leave out."""
+    try:
+        import lightgbm
+    except (ImportError, OSError) as error:
+        raise InputError(
+            f"Tree models need LightGBM and OpenMP, and {socket.gethostname()} cannot load them: "
+            f"{error}. Install OpenMP (apt install libgomp1, or brew install libomp), or choose "
+            "another --model."
+        ) from error
+    return lightgbm
 
+
+def _dataset(table: Table, targets: np.ndarray, start: np.ndarray | None = None) -> Any:
     blocks = [block for block in table.values if len(block)]
     weights = table.weights / table.weights.mean()
-    return lightgbm.Dataset(blocks, targets, weight=weights, init_score=start)
+    return _lightgbm().Dataset(blocks, targets, weight=weights, init_score=start)
 
 
 def _boosting_dataset(table: Table, click_rate: float) -> Any:
@@ -266,9 +276,7 @@ def _boosting_dataset(table: Table, click_rate: float) -> Any:
 
 
 def _train(options: dict[str, Any], data: Any, held_out: Sequence[Any] = ()) -> Iterator[Any]:
-    import lightgbm
-
-    booster = lightgbm.train(options, data, valid_sets=list(held_out))
+    booster = _lightgbm().train(options, data, valid_sets=list(held_out))
     # One at a time, because a whole forest as nested dicts takes hundreds of megabytes.
     for number in range(booster.num_trees()):  # `train` has dropped those after the best.
         (tree,) = booster.dump_model(start_iteration=number, num_iteration=1)["tree_info"]
