@@ -61,6 +61,12 @@ class InputSettings(Section):
     bad_rows: Literal["stop", "skip"] = Field(
         default="stop", description="Stop at a malformed row, or skip it and count it."
     )
+    shifted: Literal["stop", "allow"] = Field(
+        default="stop", description="What to do with a log that is unlike a model's training rows."
+    )
+    copies: Literal["stop", "allow"] = Field(
+        default="stop", description="What to do if held-out rows are copies of training rows."
+    )
     storage_options: dict[str, Any] = Field(
         default_factory=dict,
         exclude=True,
