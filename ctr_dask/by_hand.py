@@ -1,7 +1,7 @@
 """The parts of `run`, for those who drive dask-ml's `Incremental` themselves."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self, TypeAlias
 
@@ -15,26 +15,23 @@ from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ctr_dask.cluster.tasks import merge_all
-from ctr_dask.dataset.dataset import SAMPLE_ROWS
+from ctr_dask.dataset.dataset import SAMPLE_ROWS, Dataset
+from ctr_dask.dataset.frames import FrameSource
 from ctr_dask.dataset.split import PART_NAMES, Splitter, split_columns
 from ctr_dask.errors import InputError
-from ctr_dask.families.registry import Candidate
+from ctr_dask.families.sgd import RATE_DECAY, SGD
 from ctr_dask.features.encoding import Encoding, key_hashes
-from ctr_dask.features.rows import Rows
 from ctr_dask.logs.frames import FEATURES, Reading, to_arrow
-from ctr_dask.logs.log import Log
 from ctr_dask.logs.opening import open_log
-from ctr_dask.logs.pieces import Batch
 from ctr_dask.logs.tables import typed_batch
 from ctr_dask.settings.loading import load_settings
-from ctr_dask.training.prepare import prepare
 from ctr_dask.training.problem import Problem
-from ctr_dask.training.recipe import RATE_DECAY, Recipe, make_recipe, scaling_of
+from ctr_dask.training.recipe import Recipe
+from ctr_dask.training.statistics import compute_statistics
 
 Frame: TypeAlias = pd.DataFrame | dd.DataFrame
 
-SAMPLED_PARTITIONS = 8
+WITNESSES = 64  # Rows of a partition whose order is compared between computes.
 
 
 def hash_split(
@@ -60,18 +57,34 @@ def hash_split(
     with dask.config.set({"dataframe.convert-string": False}):
         if isinstance(_checked(frame), pd.DataFrame):
             frame = dd.from_pandas(frame, chunksize=SAMPLE_ROWS, sort=False)
-        # Dask would regroup a DataFrame's partitions for each choice of columns; these stay.
-        partitions = frame.to_delayed()
-        counted = [] if names else dask.compute(*map(delayed(len), partitions[:-1]))
-        firsts = [0] * len(partitions) if names else np.cumsum([0, *counted]).tolist()
+        partitions = _partitions(frame)
+        orders = (
+            [None] * len(partitions) if names else dask.compute(*map(delayed(_order), partitions))
+        )
+        firsts = np.cumsum([0, *(order[0] if order else 0 for order in orders[:-1])]).tolist()
         pick = delayed(partial(_pick, splitter, reading, names), name="split")
         return tuple(
             dd.from_delayed(
-                [pick(rows, first, part) for rows, first in zip(partitions, firsts, strict=True)],
+                [pick(*each, part) for each in zip(partitions, firsts, orders, strict=True)],
                 frame._meta,
             )
             for part in range(len(PART_NAMES))
         )
+
+
+def _partitions(frame: dd.DataFrame) -> list[Any]:
+    """Partitions that stay as they are, whichever columns are chosen and however often computed.
+
+    Dask's other ways of shuffling give a partition's rows in the order that they happen to arrive.
+    """
+    with dask.config.set({"dataframe.shuffle.method": "tasks"}):
+        return frame.to_delayed()
+
+
+def _order(rows: pd.DataFrame) -> tuple[int, int]:
+    """The number of rows, and a checksum of their order."""
+    witnesses = rows.iloc[:: len(rows) // WITNESSES + 1]
+    return len(rows), zlib.crc32(ascii(witnesses.to_numpy().tolist()).encode())
 
 
 def _pick(
@@ -80,8 +93,14 @@ def _pick(
     keys: tuple[str, ...],
     rows: pd.DataFrame,
     first: int,
+    order: tuple[int, int] | None,
     part: int,
 ) -> pd.DataFrame:
+    if order and order != _order(rows):
+        raise InputError(
+            "The DataFrame's rows or their order change each time it is computed, so a split by "
+            "position would put rows on two sides. Call `.persist()` on it first, or give `keys`."
+        )
     hashes = key_hashes(_typed(reading, rows), keys) if reading else None
     return rows[splitter.parts(np.arange(first, first + len(rows)), hashes) == part]
 
@@ -149,11 +168,11 @@ class ClickEncoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
             X[name] = np.asarray(y) if isinstance(X, pd.DataFrame) else y
             settings = load_settings(settings, {"label": name})
         log = open_log(X, columns=settings.columns)
-        rows: Any = _FrameRows(log, Encoding(log.schema))
-        prepared = prepare(Problem(settings, rows, None))
-        self.schema_, self.reading_, self.n_rows_ = log.schema, log.reading, prepared.rows
-        self.recipe_ = make_recipe(scaling_of(Candidate("sgd"), prepared), prepared, 2)
-        self.n_columns_ = prepared.featurizer.n_columns
+        rows = Dataset(FrameSource(log, Encoding(log.schema)), Splitter(settings.split, 0))
+        statistics = compute_statistics(Problem(settings, rows, None))
+        self.schema_, self.reading_, self.n_rows_ = log.schema, log.reading, statistics.rows
+        self.recipe_ = Recipe(statistics.featurizer, SGD.column_factors(statistics), 1.0)
+        self.n_columns_ = statistics.featurizer.n_columns
         return self
 
     def transform(self, X: Frame) -> Any:
@@ -173,52 +192,11 @@ class ClickEncoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         """A new `SGDClassifier` that suits the matrix, for one pass of `Incremental`."""
         check_is_fitted(self)
         course = self.recipe_.featurizer.course
-        estimator = Candidate("sgd", {"random_state": 0}).build(self.n_rows_, course)
+        estimator = SGD().build({"random_state": 0}, self.n_rows_, course)
         if course:
             return estimator
         # `run` mixes the rows and lowers the rate as it goes. Here both must be done without.
         return estimator.set_params(eta0=estimator.eta0 * RATE_DECAY**0.5, shuffle=True)
-
-
-@dataclass(frozen=True)
-class _FrameRows:
-    """Stands in for a `Subset` of a stored log, on whichever scheduler Dask is set to use."""
-
-    log: Log
-    encoding: Encoding
-    expected_rows: float = 0  # Unknown, so every row is counted.
-
-    @property
-    def stored(self) -> Self:
-        return self
-
-    def scan(self, stage: str, func: Callable[..., Any], *args: Any) -> Any:
-        level = self.log.tasks(partial(_summarise, self.encoding, func, args), name=stage)
-        merge = delayed(merge_all, name=stage)
-        while len(level) > 1:
-            level = [merge(*level[at : at + 2]) for at in range(0, len(level), 2)]
-        return level[0].compute()
-
-    def on_sample(self, stage: str, func: Callable[..., Any], *args: Any) -> Any:
-        numbers = np.unique(np.linspace(0, len(self.log.pieces) - 1, SAMPLED_PARTITIONS, dtype=int))
-        sample = partial(_sample, self.encoding, SAMPLE_ROWS // len(numbers))
-        parts = self.log.tasks(sample, name=stage, only=numbers.tolist())
-        return delayed(partial(_on_joined, func, args), name=stage)(parts).compute()
-
-
-def _summarise(
-    encoding: Encoding, func: Any, args: Any, number: int, batches: Iterable[Batch]
-) -> Any:
-    return func(((encoding.encode(b.table), np.arange(len(b.table))) for b in batches), *args)
-
-
-def _sample(encoding: Encoding, most: int, number: int, batches: Iterable[Batch]) -> Rows:
-    table = next(iter(batches)).table
-    return encoding.encode(table.take(np.arange(0, len(table), len(table) // most + 1)))
-
-
-def _on_joined(func: Any, args: Any, parts: list[Rows]) -> Any:
-    return func(Rows.join(parts), *args)
 
 
 def _checked(frame: Any) -> Any:
@@ -248,5 +226,5 @@ def _by_partition(func: Callable[[pd.DataFrame], Any], frame: Frame, empty: Any)
     if isinstance(_checked(frame), pd.DataFrame):
         return func(frame)
     shape, call = (np.nan, *empty.shape[1:]), delayed(func, name="encode")
-    blocks = [da.from_delayed(call(rows), shape, meta=empty) for rows in frame.to_delayed()]
+    blocks = [da.from_delayed(call(rows), shape, meta=empty) for rows in _partitions(frame)]
     return da.concatenate(blocks)

@@ -13,10 +13,13 @@ from ctr_dask.checks.shifts import Baseline
 from ctr_dask.common.archive import read_archive, write_archive
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
+from ctr_dask.features.matrix import Featurizer
 from ctr_dask.features.rows import Rows
 from ctr_dask.logs.schema import Schema
 from ctr_dask.scoring.link import Link
-from ctr_dask.scoring.scorers import Scorer, restore_scorer
+from ctr_dask.scoring.regression import AmountScorer
+from ctr_dask.scoring.scorers import EstimatorScorer, MatrixScorer, Scorer
+from ctr_dask.scoring.trees import TreeScorer
 
 MODEL_FILE = "model.ctr"
 
@@ -118,13 +121,28 @@ def load_predictor(path: str | os.PathLike[str]) -> Predictor:
     try:
         parts = {
             "schema": Schema.from_dict(saved["schema"]),
-            "scorer": restore_scorer(saved.pop("scorer_kind"), saved["scorer"]),
+            "scorer": _restore_scorer(saved.pop("scorer_kind"), saved),
             "link": Link(**saved["link"]),
             "baseline": Baseline.restore(saved["baseline"]),
         }
         return Predictor(**{**saved, **parts})
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{file} is damaged ({error}). Train the model again.") from None
+
+
+def _restore_scorer(kind: str, saved: dict[str, Any]) -> Scorer:
+    parts = saved["scorer"]
+    if kind != EstimatorScorer.kind:
+        kinds: list[Any] = [MatrixScorer, TreeScorer, AmountScorer]
+        return {each.kind: each for each in kinds}[kind].restore(parts)
+    # Only this kind needs its family, and so scikit-learn.
+    from ctr_dask.families.registry import family_named
+
+    family: Any = family_named(saved["name"])
+    estimator = family.restore(family.build(saved["params"]), parts["state"])
+    return EstimatorScorer(
+        Featurizer.restore(parts["featurizer"]), estimator, parts["factors"], parts["state"]
+    )
 
 
 def as_predictor(model: Predictor | str | os.PathLike[str]) -> Predictor:

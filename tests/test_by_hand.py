@@ -40,6 +40,27 @@ def test_the_split_does_not_depend_on_the_columns_chosen(tmp_path):
         assert test.a.compute().tolist() == test.compute().a.tolist() == wanted
 
 
+def merged(**how):
+    left = dd.from_pandas(pd.DataFrame({"n": np.arange(6000), "k": np.arange(6000) % 500}), 12)
+    right = dd.from_pandas(pd.DataFrame({"k": np.arange(500), "v": 1}), 6)
+    return left.merge(right, on="k", broadcast=False, **how)
+
+
+def test_the_parts_of_a_merged_frame_never_overlap():
+    frame = merged()
+    frame.compute()
+    parts = hash_split(frame)
+    for _ in range(3):
+        assert sorted(n for part in parts for n in part.n.compute()) == list(range(6000))
+
+
+def test_a_frame_whose_order_keeps_changing_is_refused():
+    frame = merged().map_partitions(lambda rows: rows.sample(frac=1))
+    with pytest.raises(InputError, match="persist"):
+        hash_split(frame)[2].compute()
+    assert sum(map(len, hash_split(frame, keys="n"))) == 6000
+
+
 def test_incremental_by_hand_comes_close_to_run(log, frame):
     train, _, test = hash_split(frame)
     encoder = ClickEncoder(bits=18).fit(train)

@@ -1,42 +1,82 @@
-"""Some of a stored log's rows, and the two ways to compute on them: by scan or by block."""
+"""Some of a log's encoded rows, and the ways to compute on them: by scan, sample or block."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import zip_longest
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
-from distributed import Future
 
-from ctr_dask.cluster.tasks import ahead
-from ctr_dask.dataset.blocks import spread_sample
-from ctr_dask.dataset.split import ORDERING, Selection, scatter
-from ctr_dask.dataset.store import Span
-from ctr_dask.dataset.stored import Shelf, StoredLog
+from ctr_dask.dataset.filters import Downsampling, Filter, Folds, Parts, picked
+from ctr_dask.dataset.source import EncodedLog, Loader, Plan, Source
+from ctr_dask.dataset.split import FOLDING, ORDERING, Splitter, scatter
 from ctr_dask.features.rows import Rows
 
 Chunks = Iterator[tuple[Rows, np.ndarray]]
-
-SMALLEST_TASK, LARGEST_TASK = 1 << 16, 1 << 21
-LARGEST_TRAVELLING = 1 << 19
+Transform = Callable[[Rows], Rows]
 SAMPLE_ROWS, SAMPLE_BYTES = 1 << 17, 24 << 20
 
 
 @dataclass(frozen=True)
-class Subset:
-    """The rows of `stored` that `selection` picks."""
+class Dataset:
+    """The rows of `source` that all `filters` keep. Nothing above it knows where they lie.
 
-    stored: StoredLog
-    selection: Selection
+    Attributes
+    ----------
+    transform
+        Changes the kept rows as they are read.
+    glance
+        Scans look at only this share of what they otherwise would.
+    """
+
+    source: Source
+    splitter: Splitter
+    filters: tuple[Filter, ...] = ()
+    transform: Transform | None = None
+    glance: float = 1.0
+
+    @property
+    def encoded(self) -> EncodedLog:
+        """The source, for work that needs a cluster."""
+        assert isinstance(self.source, EncodedLog)
+        return self.source
+
+    @property
+    def share(self) -> float:
+        """Roughly the share of the log that is kept, or less if that cannot be foreseen."""
+        return math.prod(each.share for each in self.filters)
 
     @property
     def expected_rows(self) -> float:
-        """Roughly how many rows are picked, or fewer if that cannot be foreseen."""
-        return self.stored.n_rows * self.selection.share * self.selection.nonclicks
+        return self.source.n_rows * self.share
 
-    def where(self, **changes: Any) -> "Subset":
-        """The same log under a changed selection."""
-        return Subset(self.stored, replace(self.selection, **changes))
+    @property
+    def nonclicks(self) -> float:
+        """The share of the non-clicks that down-sampling keeps."""
+        return math.prod(each.share for each in self.filters if isinstance(each, Downsampling))
+
+    def where(self, rule: Filter) -> Self:
+        return replace(self, filters=(*self.filters, rule))
+
+    def without(self, kind: type) -> Self:
+        return replace(self, filters=tuple(f for f in self.filters if not isinstance(f, kind)))
+
+    def parts(self, *parts: int) -> Self:
+        """These parts of the split, in place of the dataset's own."""
+        return self.without(Parts).where(Parts(self.splitter, parts))
+
+    def downsampled(self, nonclicks: float) -> Self:
+        """With this share of the non-clicks, in place of the dataset's own."""
+        whole = self.without(Downsampling)
+        return whole.where(Downsampling(self.splitter, nonclicks)) if nonclicks < 1 else whole
+
+    def fold(self, number: int, count: int, stream: int = FOLDING) -> tuple[Self, Self]:
+        """The rows outside and inside one hashed fold. Folds of folds are hashed afresh."""
+        stream += sum(isinstance(each, Folds) for each in self.filters) << 40
+        others = tuple(other for other in range(count) if other != number)
+        rule = partial(Folds, self.splitter, stream, count)
+        return self.where(rule(others)), self.where(rule((number,)))
 
     def scan(
         self, stage: str, func: Callable[..., Any], *args: Any, share: float = 1, cost: int = 1
@@ -46,114 +86,64 @@ class Subset:
         Parameters
         ----------
         func
-            Each chunk is some `Rows` and the index of the picked ones. The result has a `merge`
+            Each chunk is some `Rows` and the index of the kept ones. The result has a `merge`
             method, or is a dict or list of such summaries.
         share
             Look at only this share of the log, evenly spread.
         cost
             Make tasks this many times smaller, where `func` holds that much for each row.
         """
-        stored, tasks = self.stored, self.stored.tasks
-        ranges = spread_sample(stored.n_rows, share * stored.n_rows)
-        n_rows = int(np.diff(ranges).sum())
-        size = int(np.clip(n_rows // 8, SMALLEST_TASK, LARGEST_TASK // min(cost, 32)))
-
-        def start(portion: list[Shelf], call: Future) -> Future:
-            own, *others = sorted(portion, key=len, reverse=True)
-            sent = [tasks.submit("load", Shelf.read, shelf, on=shelf.worker) for shelf in others]
-            return tasks.submit(stage, _scan, own, sent, self.selection, call, on=own.worker)
-
-        def leaves(progress: Any) -> Iterator[Future]:
-            shared = tasks.share(_Call(func, args))
-            started = (
-                (start(portion, shared), sum(map(len, portion)))
-                for portion in self._portions(ranges, size)
-            )
-            for future, rows in ahead(started, 2 * sum(stored.session.workers().values())):
-                tasks.finish(future)
-                progress.advance(rows)
-                yield future
-
-        def attempt() -> Any:
-            with stored.session.stage(stage, rows=n_rows) as progress:
-                return tasks.fetch(tasks.merge_tree(stage, leaves(progress)))
-
-        return stored.recovering(attempt)
-
-    def _portions(self, ranges: np.ndarray, size: int) -> Iterator[list[Shelf]]:
-        """The rows of each task of a scan."""
-        shelves = self.stored.shelves(ranges)
-        if not self.stored.encoding.raw:
-            # Taking the workers in turn keeps all of them busy.
-            for turn in zip_longest(*(shelf.cut(size) for shelf in shelves)):
-                yield from ([shelf] for shelf in turn if shelf)
-            return
-        # A regression keeps its sums to the last bit, so they must not be grouped by worker.
-        whole = replace(shelves[0], spans=[Span("", 0, *each) for each in ranges.tolist()])
-        for part in whole.cut(min(size, LARGEST_TRAVELLING)):
-            yield self.stored.shelves(np.array([(span.start, span.stop) for span in part.spans]))
-
-    def block(
-        self, stage: str, ranges: np.ndarray, turn: int, on: str, func: Any, *args: Any
-    ) -> Future:
-        """Submit `func(rows, index, *args)` on the worker `on`, for the picked rows in `ranges`.
-
-        `index` shuffles them, by their positions, the seed and `turn` alone.
-        """
-        tasks = self.stored.tasks
-        parts = [
-            shelf
-            if shelf.worker == on
-            else tasks.submit("load", _pick, shelf, self.selection, on=shelf.worker)
-            for shelf in self.stored.shelves(ranges)
-        ]
-        return tasks.submit(stage, _on_block, parts, self.selection, turn, func, *args, on=on)
+        task = partial(_on_chunks, self._reader, func, args)
+        return self.source.scan(stage, task, self.filters, share * self.glance, cost)
 
     def on_sample(self, stage: str, func: Callable[..., Any], *args: Any, rows: int = 0) -> Any:
-        """`func(sample, *args)`, for the picked ones among `rows` rows from all over the log.
+        """`func(sample, *args)`, for the kept ones among `rows` rows from all over the log.
 
         The sample is shuffled `Rows`, and stays on the cluster.
         """
-        stored, tasks = self.stored, self.stored.tasks
-        wanted = rows or min(SAMPLE_ROWS, SAMPLE_BYTES // stored.encoding.dtype.itemsize)
-        ranges = spread_sample(stored.n_rows, wanted)
+        wanted = rows or min(SAMPLE_ROWS, SAMPLE_BYTES // self.source.encoding.dtype.itemsize)
+        task = partial(_on_sample, self._reader, func, args)
+        return self.source.on_sample(stage, task, self.filters, wanted)
 
-        def attempt() -> Any:
-            worker = max(stored.shelves(ranges), key=len).worker
-            call = tasks.share(_Call(func, args), on=worker)
-            return tasks.fetch(self.block(stage, ranges, 0, worker, _on_sample, call))
+    def blocks(self, plan: Plan, epoch: int, func: Callable[..., Any], shared: Any) -> Loader:
+        """What submits `func(rows, index, shared)` for a block, given its number and a worker.
 
-        return stored.recovering(attempt)
+        `plan` has each block's ranges of the log. `index` shuffles the kept rows, by their
+        positions, the seed and `epoch` alone.
+        """
+        task = partial(_on_block, self._reader, epoch, func)
+        return self.encoded.blocks(plan, task, self.filters, shared)
+
+    @property
+    def _reader(self) -> "_Reader":
+        return _Reader(self.filters, self.transform, self.splitter.seed)
 
 
 @dataclass(frozen=True)
-class _Call:
-    func: Callable[..., Any]
-    args: tuple[Any, ...]
+class _Reader:
+    """The part of a dataset that travels with its tasks."""
+
+    filters: tuple[Filter, ...]
+    transform: Transform | None
+    seed: int
+
+    def read(self, rows: Rows, epoch: int | None = None) -> tuple[Rows, np.ndarray]:
+        index = picked(self.filters, rows)
+        if epoch is not None:
+            index = index[np.argsort(scatter(rows.positions[index], self.seed, ORDERING + epoch))]
+        if self.transform is None:
+            return rows, index
+        return self.transform(rows.take(index)), np.arange(len(index))
 
 
-def _scan(own: Shelf, sent: list[Rows], selection: Selection, call: _Call) -> Any:
-    chunks = own.chunks()
-    if sent:
-        joined = Rows.join([own.read(), *sent])
-        order, size = np.argsort(joined.positions, kind="stable"), own.chunk_rows
-        chunks = (joined.take(order[at : at + size]) for at in range(0, len(order), size))
-    return call.func(((rows, selection.index(rows)) for rows in chunks), *call.args)
+def _on_chunks(reader: _Reader, func: Any, args: Any, chunks: Iterator[Rows]) -> Any:
+    return func(map(reader.read, chunks), *args)
 
 
-def _pick(shelf: Shelf, selection: Selection) -> Rows:
-    rows = shelf.read()
-    return rows.take(selection.index(rows))
+def _on_sample(reader: _Reader, func: Any, args: Any, rows: Rows) -> Any:
+    rows, index = reader.read(rows, 0)
+    return func(rows.take(index), *args)
 
 
-def _on_block(
-    parts: list[Shelf | Rows], selection: Selection, turn: int, func: Any, *args: Any
-) -> Any:
-    rows = Rows.join([part.read() if isinstance(part, Shelf) else part for part in parts])
-    index = selection.index(rows)
-    order = scatter(rows.positions[index], selection.splitter.seed, ORDERING + turn)
-    return func(rows, index[np.argsort(order)], *args)
-
-
-def _on_sample(rows: Rows, index: np.ndarray, call: _Call) -> Any:
-    return call.func(rows.take(index), *call.args)
+def _on_block(reader: _Reader, epoch: int, func: Any, rows: Rows, shared: Any) -> Any:
+    return func(*reader.read(rows, epoch), shared)

@@ -8,7 +8,6 @@ import numpy as np
 
 from ctr_dask.common.jit import kernel
 from ctr_dask.errors import InputError
-from ctr_dask.features.rows import Rows
 from ctr_dask.logs.schema import Schema
 from ctr_dask.settings import SplitSettings
 
@@ -39,7 +38,7 @@ def scatter(values: np.ndarray, seed: int, stream: int) -> np.ndarray:
     return hashes
 
 
-def _among_first(hashes: np.ndarray, share: float) -> np.ndarray:
+def among_first(hashes: np.ndarray, share: float) -> np.ndarray:
     return hashes <= u64(min(int(share * 2**64), 2**64 - 1))
 
 
@@ -66,64 +65,16 @@ class Splitter:
             return np.where(tested, TEST, held_out).astype(np.uint8)
         hashes = self.hashes(positions, keys, SPLITTING)
         if moments is None:
-            kept = _among_first(hashes, train).view(np.uint8)
-            return TEST - kept - _among_first(hashes, 1 - test).view(np.uint8)
+            kept = among_first(hashes, train).view(np.uint8)
+            return TEST - kept - among_first(hashes, 1 - test).view(np.uint8)
         if settings.validation_after is None:
-            held_out = ~_among_first(hashes, train / (train + validation))
+            held_out = ~among_first(hashes, train / (train + validation))
         else:
             held_out = moments > as_moment(settings.validation_after)
         return np.where(moments > as_moment(settings.test_after), TEST, held_out).astype(np.uint8)
 
     def hashes(self, positions: np.ndarray, keys: np.ndarray | None, stream: int) -> np.ndarray:
         return scatter(positions if keys is None else keys.astype(np.int64), self.seed, stream)
-
-
-@dataclass(frozen=True)
-class Selection:
-    """A rule that picks rows.
-
-    Attributes
-    ----------
-    parts
-        The parts to keep; None keeps the whole log.
-    folds, n_folds
-        Of those rows, the hashed folds to keep. Rows with one key share a fold.
-    nonclicks
-        The share of non-clicks to keep.
-    """
-
-    splitter: Splitter
-    parts: tuple[int, ...] | None = None
-    folds: tuple[int, ...] = ()
-    n_folds: int = 0
-    nonclicks: float = 1.0
-
-    @property
-    def share(self) -> float:
-        """Roughly the share of the log that is picked, or less if that cannot be foreseen."""
-        settings = self.splitter.settings
-        share = len(self.folds) / self.n_folds if self.n_folds else 1.0
-        if self.parts is None:
-            return share
-        if settings.column:
-            return 0.0
-        return share * sum(settings.ratios[part] for part in self.parts) / sum(settings.ratios)
-
-    def index(self, rows: Rows) -> np.ndarray:
-        """Where the picked rows are among `rows`."""
-        keep = np.ones(len(rows), np.bool_)
-        if self.parts is not None:
-            parts = self.splitter.parts(rows.positions, rows.get("key"), rows.get("moment"))
-            keep = np.logical_or.reduce([parts == part for part in self.parts])
-        if self.n_folds:
-            hashes = self.splitter.hashes(rows.positions, rows.get("key"), FOLDING)
-            keep &= np.isin(hashes % u64(self.n_folds), self.folds)
-        if self.nonclicks < 1:
-            lucky = _among_first(
-                self.splitter.hashes(rows.positions, None, THINNING), self.nonclicks
-            )
-            keep &= lucky | (rows["label"] == 1)
-        return np.flatnonzero(keep)
 
 
 def as_moment(cut_off: datetime | float | None) -> float:

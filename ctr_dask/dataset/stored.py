@@ -1,46 +1,41 @@
 """A log encoded onto the workers' disks, and how work reaches its rows."""
 
-import gc
-import hashlib
 import json
 import threading
 import uuid
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from distributed import KilledWorker, get_worker
-from distributed.comm import CommClosedError
+from distributed import Future, get_worker
 
 from ctr_dask.cluster.checks import VERSION
 from ctr_dask.cluster.session import Session, Stage, scratch_folder
-from ctr_dask.cluster.tasks import Tasks, WorkLostError
 from ctr_dask.dataset import store
-from ctr_dask.dataset.store import PieceMissingError, Receipt, Span
+from ctr_dask.dataset.filters import picked
+from ctr_dask.dataset.source import EncodedLog, Filters, Loader, OnChunks, Plan, Result, digest
+from ctr_dask.dataset.store import Receipt, Span
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.rows import Rows
 from ctr_dask.logs.log import Log
 from ctr_dask.settings.cluster import ClusterSettings
 
-Result = TypeVar("Result")
-
-LOSSES = (PieceMissingError, WorkLostError, CancelledError, KilledWorker, CommClosedError)
-MOST_LOSSES = 8
+SMALLEST_TASK, LARGEST_TASK = 1 << 16, 1 << 21
+LARGEST_TRAVELLING = 1 << 19
 CHUNK_BYTES = 4 << 20
 NAMED_PIECES = 12
 
 
 @dataclass(frozen=True)
-class Place:
+class StoreFolder:
     """Where each worker keeps its pieces."""
 
     scratch_name: str
@@ -62,11 +57,11 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class WorkerRanges:
     """Spans of stored rows that lie on one worker."""
 
     worker: str
-    place: Place
+    place: StoreFolder
     dtype: np.dtype
     spans: list[Span]
 
@@ -84,8 +79,8 @@ class Shelf:
         """The same rows, a few megabytes at a time."""
         return (part.read() for part in self.cut(self.chunk_rows))
 
-    def cut(self, size: int) -> Iterator["Shelf"]:
-        """Shelves of `size` rows, and one of the rest."""
+    def cut(self, size: int) -> Iterator["WorkerRanges"]:
+        """Parts of `size` rows, and one of the rest."""
         spans, room = [], size
         for name, first, start, stop in self.spans:
             while start < stop:
@@ -99,7 +94,7 @@ class Shelf:
             yield replace(self, spans=spans)
 
 
-class StoredLog:
+class StoredLog(EncodedLog):
     """Encodes `log` at once, and again wherever a piece of it is lost.
 
     Dask knows nothing of the files, so this keeps track of which worker has which.
@@ -108,17 +103,14 @@ class StoredLog:
     def __init__(
         self, session: Session, log: Log, encoding: Encoding, cluster: ClusterSettings
     ) -> None:
-        self.session, self.encoding = session, encoding
-        self.tasks = Tasks(session.client)
-        sources = [piece.fingerprint or "" for piece in log.pieces]
-        self.identity = _digest("".join(sources)) if all(sources) else None
+        super().__init__(session, log, encoding)
         cache = cluster.cache if self.identity else None
         self.log = log if cache else log.bundled()  # A cache is kept by file.
         folders = _anchored(cluster.scratch), _anchored(cache)
-        self.place = Place(session.scratch_name, *folders, int(cluster.cache_size))
+        self.place = StoreFolder(session.scratch_name, *folders, int(cluster.cache_size))
         how = json.dumps([VERSION, store.STORE_VERSION, asdict(encoding)])
         marks = (piece.fingerprint or uuid.uuid4().hex for piece in self.log.pieces)
-        self.names = [f"piece-{_digest(how + mark)}" for mark in marks]
+        self.names = [f"piece-{digest(how + mark)}" for mark in marks]
         self.receipts: dict[int, Receipt] = {}
         self.homes: dict[int, str] = {}
         self._values: dict[str, set[str]] = defaultdict(set)
@@ -130,30 +122,53 @@ class StoredLog:
         if not self.n_rows:
             raise InputError(f"{log.name} has no rows that can be used.")
 
-    def recovering(self, work: Callable[[], Result], rebuild: bool = False) -> Result:
-        """Do `work`, and start it afresh each time that it loses a worker or a piece."""
-        losses = 0
-        while losses < MOST_LOSSES:
-            known = len(self.receipts)
-            try:
-                if rebuild:
-                    self._encode_missing()
-                return work()
-            except LOSSES as error:
-                if self.session.client.status != "running":
-                    raise CancelledError from error  # The session puts it into words.
-                rebuild, cause = True, type(error).__name__
-            # A long read may lose many workers, as long as it gets on.
-            losses = 0 if len(self.receipts) > known else losses + 1
-            gc.collect()  # The error's frames hold futures, whose tasks Dask would go on with.
-            self.session.say("A worker or its files went away. Rebuilding what was lost.")
-        raise InputError(
-            f"The same work was lost {MOST_LOSSES} times ({cause}). If workers run out of "
-            "memory, give them more, or lower --blocksize."
-        )
+    def blocks(self, plan: Plan, task: Callable[..., Any], filters: Filters, shared: Any) -> Loader:
+        def load(number: int, on: str) -> Future:
+            parts = [
+                part
+                if part.worker == on
+                else self.tasks.submit("load", _pick, part, filters, on=part.worker)
+                for part in self._locate(plan[number])
+            ]
+            return self.tasks.submit("load", _on_block, parts, task, shared, on=on)
 
-    def shelves(self, ranges: np.ndarray) -> list[Shelf]:
-        """Where the rows in these (start, stop) ranges of the log are: a shelf for each worker."""
+        return load
+
+    def rows_by_worker(self, ranges: np.ndarray) -> dict[str, int]:
+        return {part.worker: len(part) for part in self._locate(ranges)}
+
+    def _portions(
+        self, stage: str, task: Future, filters: Filters, ranges: np.ndarray, cost: int
+    ) -> Iterator[tuple[Future, int]]:
+        size = int(
+            np.clip(np.diff(ranges).sum() // 8, SMALLEST_TASK, LARGEST_TASK // min(cost, 32))
+        )
+        for portion in self._cut(ranges, size):
+            own, *others = sorted(portion, key=len, reverse=True)
+            sent = [
+                self.tasks.submit("load", WorkerRanges.read, part, on=part.worker)
+                for part in others
+            ]
+            yield (
+                self.tasks.submit(stage, _scan, own, sent, task, on=own.worker),
+                sum(map(len, portion)),
+            )
+
+    def _cut(self, ranges: np.ndarray, size: int) -> Iterator[list[WorkerRanges]]:
+        """The rows of each task of a scan."""
+        parts = self._locate(ranges)
+        if not self.encoding.raw:
+            # Taking the workers in turn keeps all of them busy.
+            for turn in zip_longest(*(part.cut(size) for part in parts)):
+                yield from ([part] for part in turn if part)
+            return
+        # A regression keeps its sums to the last bit, so they must not be grouped by worker.
+        whole = replace(parts[0], spans=[Span("", 0, *each) for each in ranges.tolist()])
+        for part in whole.cut(min(size, LARGEST_TRAVELLING)):
+            yield self._locate(np.array([(span.start, span.stop) for span in part.spans]))
+
+    def _locate(self, ranges: np.ndarray) -> list[WorkerRanges]:
+        """Where the rows in these (start, stop) ranges of the log are, worker by worker."""
         spans = defaultdict(list)
         for start, stop in ranges.tolist():
             while start < stop:
@@ -162,14 +177,12 @@ class StoredLog:
                 span = Span(self.names[number], first, start - first, end - first)
                 spans[self.homes[number]].append(span)
                 start = end
-        return [Shelf(home, self.place, self.encoding.dtype, spans[home]) for home in spans]
+        return [WorkerRanges(home, self.place, self.encoding.dtype, spans[home]) for home in spans]
 
     def values(self) -> dict[str, list[str]]:
-        """By column: the distinct tokens if it is listed, or else some frequent ones."""
         return {column: sorted(tokens) for column, tokens in sorted(self._values.items())}
 
     def skipped(self) -> Iterator[list[Any]]:
-        """The malformed rows that were left out, in the log's order."""
         for number in sorted(n for n, receipt in self.receipts.items() if receipt.skipped):
 
             def fetch(number: int = number) -> list[list[Any]]:
@@ -183,8 +196,10 @@ class StoredLog:
         futures = {w: self.tasks.submit("store", call, on=w) for w in self.session.workers()}
         return {worker: self.tasks.fetch(future) for worker, future in sorted(futures.items())}
 
-    def _encode_missing(self) -> None:
-        self.tasks.relied_on.clear()
+    def _built(self) -> int:
+        return len(self.receipts)
+
+    def _rebuild(self) -> None:
         self.homes, first = {}, not self.receipts
         if self.place.cache or not first:
             found = self._on_each_worker(store.find_pieces, frozenset(self.names))
@@ -204,7 +219,7 @@ class StoredLog:
         with self.session.stage("encode", rows=rows) as stage, self._counting(stage) as count:
             streamed = frozenset(n for n in missing if self.log.pieces[n].streamed)
             # Shared, since every task would otherwise carry the name of every piece.
-            plan = self.tasks.keep(_Plan(self.place, self.encoding, self.names, streamed))
+            plan = self.tasks.keep(_Writing(self.place, self.encoding, self.names, streamed))
             done = self.tasks.in_order(self.log.tasks(_encode, plan, name="encode", only=missing))
             for number, future in zip(missing, done, strict=True):
                 self._note(number, *self.tasks.fetch(future))
@@ -240,15 +255,32 @@ class StoredLog:
         self.homes[number] = home
 
 
+def _scan(own: WorkerRanges, sent: list[Rows], task: OnChunks) -> Any:
+    if not sent:
+        return task(own.chunks())
+    joined = Rows.join([own.read(), *sent])
+    order, size = np.argsort(joined.positions, kind="stable"), own.chunk_rows
+    return task(joined.take(order[at : at + size]) for at in range(0, len(order), size))
+
+
+def _pick(part: WorkerRanges, filters: Filters) -> Rows:
+    rows = part.read()
+    return rows.take(picked(filters, rows))
+
+
+def _on_block(parts: list[WorkerRanges | Rows], task: Callable[..., Any], shared: Any) -> Any:
+    return task(Rows.join([p.read() if isinstance(p, WorkerRanges) else p for p in parts]), shared)
+
+
 @dataclass(frozen=True)
-class _Plan:
-    place: Place
+class _Writing:
+    place: StoreFolder
     encoding: Encoding
     names: Sequence[str]
     streamed: frozenset[int]
 
 
-def _encode(number: int, batches: Iterable[Any], plan: _Plan) -> tuple[str, Receipt]:
+def _encode(number: int, batches: Iterable[Any], plan: _Writing) -> tuple[str, Receipt]:
     named = number % -(-len(plan.names) // NAMED_PIECES) == 0
     place, name = plan.place, plan.names[number]
     batches = _followed(number, batches, place) if number in plan.streamed else batches
@@ -256,7 +288,7 @@ def _encode(number: int, batches: Iterable[Any], plan: _Plan) -> tuple[str, Rece
     return get_worker().address, receipt
 
 
-def _followed(number: int, batches: Iterable[Any], place: Place) -> Iterator[Any]:
+def _followed(number: int, batches: Iterable[Any], place: StoreFolder) -> Iterator[Any]:
     """The batches of a long task, which tells the client of each."""
     rows = 0
     for batch in batches:
@@ -271,9 +303,5 @@ def _anchored(folder: Path | None) -> Path | None:
     return folder.absolute() if folder and not str(folder).startswith("~") else folder
 
 
-def _in_folder(place: Place, func: Callable[..., Result], *args: Any) -> Result:
+def _in_folder(place: StoreFolder, func: Callable[..., Result], *args: Any) -> Result:
     return func(place.folder(), *args)
-
-
-def _digest(text: str) -> str:
-    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()

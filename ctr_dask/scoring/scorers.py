@@ -1,7 +1,6 @@
 """What every trained model can do, and the models that work on the sparse matrix."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -11,13 +10,6 @@ from ctr_dask.features.matrix import Featurizer, Matrix
 from ctr_dask.features.matrix_kernels import multiply, scale_columns
 from ctr_dask.features.rows import Rows
 
-# The only classes that a model file can name.
-SCORERS = {
-    "matrix": ("ctr_dask.scoring.scorers", "MatrixScorer"),
-    "trees": ("ctr_dask.scoring.trees", "TreeScorer"),
-    "amounts": ("ctr_dask.scoring.regression", "AmountScorer"),
-}
-
 
 class Scorer(Protocol):
     """A trained model."""
@@ -25,15 +17,10 @@ class Scorer(Protocol):
     kind: ClassVar[str]
 
     def margins(self, rows: Rows, index: np.ndarray) -> np.ndarray:
-        """For the rows at `index`, shape (rows, outputs): log odds, class scores or amounts."""
+        """For the rows at `index`, shape (rows, outputs): log odds, class scores or predictions."""
 
     def saved(self) -> dict[str, Any]:
         """JSON values and arrays, which the class's `restore` takes."""
-
-
-def restore_scorer(kind: str, saved: dict[str, Any]) -> Scorer:
-    module, name = SCORERS[kind]
-    return getattr(import_module(module), name).restore(saved)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,13 +67,14 @@ class MatrixScorer:
 
 @dataclass(frozen=True, eq=False)
 class EstimatorScorer:
-    """A user's own classifier that is not linear. It scores, but cannot be saved."""
+    """Any binary classifier, asked for its own scores. Without its `state` it cannot be saved."""
 
     kind: ClassVar[str] = "estimator"
 
     featurizer: Featurizer
     estimator: Any
     factors: np.ndarray | None
+    state: dict[str, Any] | None
 
     def margins(self, rows: Rows, index: np.ndarray) -> np.ndarray:
         if not len(index):
@@ -100,6 +88,9 @@ class EstimatorScorer:
         return log_odds(self.estimator, matrix.to_scipy(self.featurizer.n_columns))
 
     def saved(self) -> dict[str, Any]:
+        if self.state is not None:
+            featurizer = self.featurizer.saved()
+            return {"featurizer": featurizer, "factors": self.factors, "state": self.state}
         raise InputError(
             f"A model file holds arrays and no code, so it cannot hold a "
             f"{type(self.estimator).__name__}. Leave `out` unset and use the predictor in "

@@ -5,46 +5,38 @@ from dataclasses import replace
 from statistics import fmean, stdev
 from typing import Any
 
-from ctr_dask.dataset.dataset import Subset
+from ctr_dask.dataset.dataset import Dataset
 from ctr_dask.dataset.split import TRAIN, VALIDATION
 from ctr_dask.errors import InputError
 from ctr_dask.selection.ranking import SCORES
 from ctr_dask.training.checkpoint import Checkpoint
-from ctr_dask.training.judging import judge_for, summarise, validate
-from ctr_dask.training.problem import Fitted, Problem
+from ctr_dask.training.family import Trial
+from ctr_dask.training.problem import Problem
+from ctr_dask.training.validation import judge_for, summarise
 
 ALSO_AVERAGED = ("relative_log_loss", "calibration_ratio", "calibration_error")
 
 
-def folds_of(problem: Problem, n_folds: int) -> Iterator[tuple[Problem, Subset]]:
+def folds_of(problem: Problem, n_folds: int) -> Iterator[tuple[Problem, Dataset]]:
     """For each fold: the problem without it, and its rows.
 
     The other folds' training rows train, and their validation rows stop and calibrate.
     """
     for fold in range(n_folds):
         problem.session.say(f"Fold {fold + 1} of {n_folds}.")
-        others = {"folds": tuple(n for n in range(n_folds) if n != fold), "n_folds": n_folds}
-        rest = replace(
-            problem,
-            train=problem.train.where(**others),
-            validation=problem.validation.where(**others) if problem.validation else None,
-            checkpoint=Checkpoint(),
-        )
-        scored = {"parts": (TRAIN, VALIDATION), "folds": (fold,), "n_folds": n_folds}
-        yield rest, problem.train.where(**scored, nonclicks=1.0)
+        train, scored = problem.train.fold(fold, n_folds)
+        validation = problem.validation and problem.validation.fold(fold, n_folds)[0]
+        rest = replace(problem, train=train, validation=validation, checkpoint=Checkpoint())
+        yield rest, scored.parts(TRAIN, VALIDATION).downsampled(1)
 
 
-def measure(problem: Problem, fitted: Fitted, scored: Subset) -> dict[str, Any]:
+def measure(problem: Problem, trial: Trial, scored: Dataset) -> dict[str, Any]:
     """The metrics on `scored` of a model calibrated on the problem's validation rows."""
-    link, judge = problem.link, judge_for(problem, fitted.prior)
-    if problem.settings.train.calibrate and link.task == "binary":
-        link = validate(problem, [fitted.scorer], fitted.prior)[0].link
-    result = judge.result(
-        summarise({"scored": scored}, fitted.scorer, link, judge)["scored"]["all"]
-    )
+    link, judge = trial.link(problem), judge_for(problem, trial.prior)
+    result = judge.result(summarise({"scored": scored}, trial.model, link, judge)["scored"]["all"])
     if not result["rows"]:
         raise InputError(
-            f"{scored.stored.log.name} leaves no rows to score a model on. "
+            f"{scored.source.log.name} leaves no rows to score a model on. "
             "Use more rows, or fewer tune.folds."
         )
     return {name: result[name] for name in (*SCORES[link.task], *ALSO_AVERAGED) if name in result}

@@ -1,11 +1,12 @@
 """What candidates are ranked by."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ctr_dask.errors import InputError
 from ctr_dask.logs.schema import Task
+from ctr_dask.training.family import Trial
 
 _OF_CLASSES = ("accuracy", "precision_weighted", "recall_weighted", "f1_weighted")
 # The first of each task is its default.
@@ -33,7 +34,24 @@ def cost(scores: Mapping[str, Any], name: str) -> float:
     return value if name in LOSSES else -value
 
 
-def order(row: Mapping[str, Any], score: str) -> tuple[float, ...]:
-    """Sorts rows of a search's table: those that finished first, then those that lasted longest."""
-    lasted = -row["rows_seen"] if row["dropped"] else 0
-    return row["dropped"], lasted, *(cost(row, name) for name in (score, "log_loss", "roc_auc"))
+def figures(trial: Trial) -> dict[str, Any]:
+    """The trial's scores, for a table of candidates."""
+    return (trial.validation.scores() if trial.validation else {}) | trial.scores
+
+
+def order(trial: Trial, score: str) -> tuple[float, ...]:
+    """Sorts the best first: those that finished, then those that lasted longest."""
+    dropped, scores = trial.dropped, figures(trial)
+    lasted = -trial.rows_seen if dropped else 0
+    return dropped, lasted, *(cost(scores, name) for name in (score, "log_loss", "roc_auc"))
+
+
+def table(trials: Sequence[Trial], score: str) -> list[dict[str, Any]]:
+    """A row for each trial, the best first."""
+    return [
+        {"rank": rank, "model": trial.candidate.name, "params": dict(trial.candidate.params)}
+        | figures(trial)
+        | {"rows_seen": trial.rows_seen, "dropped": trial.dropped}
+        | ({"diverged": True} if trial.diverged else {})
+        for rank, trial in enumerate(sorted(trials, key=lambda t: order(t, score)), start=1)
+    ]

@@ -1,116 +1,146 @@
-"""Choosing among candidates, on the validation rows or across folds."""
+"""Training candidates and choosing among them, on the validation rows or across folds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from ctr_dask.errors import InputError
-from ctr_dask.families.registry import Candidate
+from ctr_dask.errors import DivergedError, InputError
 from ctr_dask.selection.folds import folds_of, measure, spread
-from ctr_dask.selection.halving import Entry, Race, Row, row_of
-from ctr_dask.selection.ranking import SCORES, order, score_for
+from ctr_dask.selection.halving import Halving
+from ctr_dask.selection.ranking import figures, order, score_for, table
 from ctr_dask.training.checkpoint import Checkpoint
-from ctr_dask.training.judging import validate
-from ctr_dask.training.problem import Fitted, Problem, fit
+from ctr_dask.training.epochs import Trainer
+from ctr_dask.training.family import Candidate, Streaming, Trial
+from ctr_dask.training.problem import Problem
 
+Candidates = Sequence[Candidate[Any]]
 # Scores that training's own validation gives, since calibration does not change them.
 ALWAYS_KNOWN = ("log_loss", "roc_auc", "rmse", "r2")
+COPIES = 3  # The learner, its copy in training, and its scorer or its best epoch.
 
 
-def search(problem: Problem, candidates: list[Candidate]) -> Fitted:
-    """The best candidate's model, with the ranked table as its record's `search`."""
+def fit(problem: Problem, candidates: Candidates) -> Trial:
+    """The model of one candidate, or of the best of a few, which all train to their end."""
+    if len(candidates) > 1:
+        return _best(problem, _trials(problem, candidates), score_for(problem.link.task, None))
+    (trial,) = _trials(problem, candidates)
+    if trial.diverged:
+        raise DivergedError(trial.diverged)
+    return trial
+
+
+def search(problem: Problem, candidates: Candidates) -> Trial:
+    """The best of many candidates, found as the [tune] settings say."""
     problem, tune = replace(problem, checkpoint=Checkpoint()), problem.settings.tune
     score = score_for(problem.link.task, tune.score)
     problem.session.say(f"Searching {len(candidates)} candidates, by {score}.")
-    if tune.folds:
-        rows, winner = _across_folds(problem, candidates, score, tune.folds)
-    else:
-        rows, winner = _on_validation(problem, candidates, score)
-    rows.sort(key=lambda row: order(row, score))
-    if winner is None:
-        raise InputError("Every candidate diverged. Search lower learning rates.")
-    if rows[0].get(score) is None:
+    if not tune.folds:
+        halve_by = score if tune.halving and score in ALWAYS_KNOWN else None
+        return _best(problem, _trials(problem, candidates, tune.memory, halve_by), score)
+    trials = _across_folds(problem, candidates, score, tune.folds)
+    best = _winner(trials, score)
+    return _with_table(fit(problem, [best.candidate]), trials, score, tune.folds)
+
+
+def _trials(
+    problem: Problem, candidates: Candidates, memory: int | None = None, halve_by: str | None = None
+) -> Iterator[Trial]:
+    """Train all candidates. Streaming ones share their blocks, as many as fit in `memory`."""
+    if streaming := [each for each in candidates if isinstance(each.family, Streaming)]:
+        saved, trainer = problem.checkpoint.load(), _trainer(problem, halve_by)
+        for wave in _waves(trainer, streaming, memory) if memory else [streaming]:
+            yield from trainer.trials(wave, saved)
+    others = (each for each in candidates if not isinstance(each.family, Streaming))
+    for family, group in groupby(others, key=lambda each: each.family):
+        yield from family.fit(problem, list(group))
+
+
+def _trainer(problem: Problem, halve_by: str | None) -> Trainer:
+    if problem.settings.train.strategy == "parallel":
+        from ctr_dask.training.parallel.trainer import (
+            ShardedTrainer,  # SciPy's optimisers are slow to import.
+        )
+
+        return ShardedTrainer(problem)
+    return Halving(problem, halve_by) if halve_by else Trainer(problem)
+
+
+def _waves(trainer: Trainer, candidates: Candidates, memory: int) -> Iterator[Candidates]:
+    wave: list[Candidate[Any]] = []
+    held, n_classes = 0, trainer.problem.n_classes
+    shape = trainer.statistics.featurizer.n_columns, n_classes if n_classes > 2 else 1
+    for each in candidates:
+        size = COPIES * each.family.model_bytes(trainer.learner(each).estimator, *shape)
+        if wave and held + size > memory:
+            yield wave
+            wave, held = [], 0
+        wave.append(each)
+        held += size
+    yield wave
+
+
+def _best(problem: Problem, trials: Iterable[Trial], score: str) -> Trial:
+    if problem.validation is None:
+        raise InputError(
+            "Choosing among candidates needs validation rows, and the split has none. "
+            "Give them a share in split.ratios, or search with tune.folds."
+        )
+    seen, best = [], None
+    for trial in trials:
+        if not trial.dropped:
+            trial = replace(trial, validation=trial.validated(problem))
+            if score not in ALWAYS_KNOWN:
+                found = measure(problem, trial, problem.validation)
+                trial = replace(trial, scores=trial.scores | {score: found[score]})
+        seen.append(replace(trial, scorer=None, state=None))  # Only the best model is kept.
+        best = trial if best is None else min(best, trial, key=lambda each: order(each, score))
+    _winner(seen, score)
+    assert best is not None
+    return _with_table(best, seen, score)
+
+
+def _across_folds(
+    problem: Problem, candidates: Candidates, score: str, n_folds: int
+) -> list[Trial]:
+    """Each candidate's mean scores. It runs to the end of every fold."""
+    results: list[list[dict[str, Any]]] = [[] for _ in candidates]
+    trials = [Trial(candidate, 0) for candidate in candidates]
+    for rest, scored in folds_of(problem, n_folds):
+        for trial in _trials(rest, candidates, problem.settings.tune.memory):
+            at = candidates.index(trial.candidate)
+            trials[at] = replace(trials[at], rows_seen=trials[at].rows_seen + trial.rows_seen)
+            if trial.dropped:
+                trials[at] = replace(trials[at], dropped=True, diverged=trial.diverged)
+            else:
+                results[at].append(measure(rest, trial, scored))
+
+    def averaged(trial: Trial, folds: list[dict[str, Any]]) -> Trial:
+        metrics = spread(folds)
+        means = {name: metrics[name]["mean"] for name in (*ALWAYS_KNOWN, score) if name in metrics}
+        return replace(trial, scores=means | {"spread": metrics})
+
+    return [
+        t if t.dropped else averaged(t, folds) for t, folds in zip(trials, results, strict=True)
+    ]
+
+
+def _winner(trials: Sequence[Trial], score: str) -> Trial:
+    best = min(trials, key=lambda trial: order(trial, score))
+    if best.dropped:
+        raise DivergedError("Every candidate diverged. Search lower learning rates.")
+    if figures(best).get(score) is None:
         raise InputError(
             f"The rows that are held out are too few to give a {score}. "
             "Use more rows, or give validation a greater share in split.ratios."
         )
-    ranked = [row | {"rank": rank} for rank, row in enumerate(rows, start=1)]
-    table = {"score": score, "folds": tune.folds, "candidates": ranked}
-    notes = winner.record.get("notes", []) + [
-        f"{row['model']} diverged with {row['params']}." for row in rows if row.get("diverged")
-    ]
-    return replace(winner, record=winner.record | {"search": table, "notes": notes})
+    return best
 
 
-def _on_validation(
-    problem: Problem, candidates: list[Candidate], score: str
-) -> tuple[list[Row], Fitted | None]:
-    if problem.validation is None:
-        raise InputError(
-            "A search needs validation rows, and the split has none. "
-            "Give them a share in split.ratios, or set tune.folds."
-        )
-    known = score in ALWAYS_KNOWN
-    halve_by = score if known and problem.settings.tune.halving else None
-    together = score == SCORES[problem.link.task][0]
-    rows, winner, best = [], None, None
-    for _, row, fitted in _entries(problem, candidates, halve_by, together):
-        rows.append(row)
-        if fitted is not None:
-            if not known:
-                row[score] = measure(problem, fitted, problem.validation)[score]
-            if best is None or order(row, score) < best:
-                winner, best = fitted, order(row, score)
-    return rows, winner
-
-
-def _across_folds(
-    problem: Problem, candidates: list[Candidate], score: str, n_folds: int
-) -> tuple[list[Row], Fitted | None]:
-    """Every candidate runs to the end of every fold. The winner then trains as in `run`."""
-    results: list[list[dict[str, Any]]] = [[] for _ in candidates]
-    seen = [0] * len(candidates)
-    for rest, scored in folds_of(problem, n_folds):
-        for candidate, row, fitted in _entries(rest, candidates, halve_by=None, together=False):
-            if fitted is not None:
-                number = candidates.index(candidate)
-                results[number].append(measure(rest, fitted, scored))
-                seen[number] += row["rows_seen"]
-    rows = []
-    for candidate, folds, rows_seen in zip(candidates, results, seen, strict=True):
-        if len(folds) < n_folds:
-            rows.append(row_of(candidate, {"diverged": True}, rows_seen) | {"dropped": True})
-            continue
-        metrics = spread(folds)
-        means = {name: metrics[name]["mean"] for name in (*ALWAYS_KNOWN, score) if name in metrics}
-        rows.append(row_of(candidate, means | {"spread": metrics}, rows_seen))
-    best = min(range(len(rows)), key=lambda number: order(rows[number], score))
-    return rows, None if rows[best]["dropped"] else fit(problem, [candidates[best]])
-
-
-def _entries(
-    problem: Problem, candidates: list[Candidate], halve_by: str | None, together: bool
-) -> Iterator[Entry]:
-    """Train all candidates. Models with trainers of their own give, if `together`, their best."""
-    sequential = problem.settings.train.strategy == "sequential"
-    racing = [each for each in candidates if sequential and each.family.trainer == "incremental"]
-    if racing:
-        yield from Race(problem).entries(racing, halve_by)
-    others = [each for each in candidates if each not in racing]
-    for _, group in groupby(others, key=lambda each: each.name if together else id(each)):
-        same = list(group)
-        fitted = fit(problem, same)
-        if len(same) == 1:
-            yield Entry(same[0], _row(problem, fitted), fitted)
-            continue
-        for row in fitted.record["search"]["candidates"]:
-            candidate = next(each for each in same if each.params == row["params"])
-            yield Entry(candidate, row, fitted if row["rank"] == 1 else None)
-
-
-def _row(problem: Problem, fitted: Fitted) -> Row:
-    scores = {}
-    if problem.validation is not None:
-        scores = validate(problem, [fitted.scorer], fitted.prior)[0].scores()
-    return row_of(fitted.candidate, scores, fitted.record["training"]["rows_seen"])
+def _with_table(
+    best: Trial, trials: Sequence[Trial], score: str, folds: int | None = None
+) -> Trial:
+    diverged = (trial.candidate for trial in trials if trial.diverged)
+    notes = [f"{each.name} diverged with {dict(each.params)}." for each in diverged]
+    search = {"score": score, "folds": folds, "candidates": table(trials, score)}
+    return replace(best, search=search, notes=best.notes + notes)

@@ -1,41 +1,26 @@
 """From settings to the candidates of a search."""
 
+from collections.abc import Callable, Iterable
+from itertools import product
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import ParameterGrid
 
 from ctr_dask.errors import InputError
-from ctr_dask.families.registry import Candidate
 from ctr_dask.settings import Settings
 from ctr_dask.settings.tune import Range
-
-Space = dict[str, list[Any] | Range]
+from ctr_dask.training.family import Candidate, Family, Params, Space
 
 LINEAR_MODELS = ("sgd", "adagrad", "ftrl")
 MOST_CANDIDATES = 1000
 DIGITS = 4
 
-# Ranges in multiples of the model's own default, so that a grid holds what `run` would train.
-_NEAR = Range(low=0.5, high=2.0, log=True, steps=3)
-_WIDE = Range(low=0.25, high=4.0, log=True, steps=3)
-_ABOVE = Range(low=1.0, high=4.0, log=True, steps=2)
-_BELOW = Range(low=0.5, high=1.0, log=True, steps=2)
-_PAIRWISE = {"factor_rate": _NEAR, "factor_alpha": _WIDE}
-# `linear` has nothing to choose, and `lasso` chooses its strength along its own path.
-AROUND_DEFAULTS = {
-    "sgd": {"eta0": _NEAR},
-    "adagrad": {"rate": _NEAR},
-    "ftrl": {"rate": _NEAR, "l1": _ABOVE},
-    "fm": _PAIRWISE,
-    "ffm": _PAIRWISE,
-    "tree": {"max_depth": Range(low=0.25, high=1.0, log=False, steps=4), "l2": _ABOVE},
-    "forest": {"max_depth": _BELOW, "max_features": _BELOW},
-    "boosted": {"max_depth": _BELOW, "max_samples": _BELOW},
-    "multinomial": {"general_learning_rate": Range(low=0.25, high=4.0, log=True, steps=5)},
-}
-# The course's recipe has scikit-learn's "optimal" rate, which follows from alpha alone.
-COURSE_SPACE: Space = {"alpha": Range(low=1e-5, high=1e-1, log=True, steps=5)}
+
+def grid_candidates(settings: Settings, family: Family) -> list[Candidate[Any]]:
+    """The checked candidates of a run: the settings' model, at each point of `train.grid`."""
+    grid = settings.train.grid
+    points = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
+    return _checked(family, (settings.model.params | point for point in points), settings)
 
 
 def models_of(settings: Settings) -> tuple[str, ...]:
@@ -56,42 +41,42 @@ def models_of(settings: Settings) -> tuple[str, ...]:
     return tuple(dict.fromkeys(models))
 
 
-def search_candidates(settings: Settings, estimator: Any = None) -> list[Candidate]:
-    """The checked candidates of a search, model by model. `estimator` is the user's own."""
-    models = [Candidate(name, estimator=estimator) for name in models_of(settings)]
-    if len({model.family.task for model in models}) > 1:
-        tasks = ", ".join(f"{model.name} is {model.family.task}" for model in models)
+def search_candidates(settings: Settings, named: Callable[[str], Family]) -> list[Candidate[Any]]:
+    """The checked candidates of a search, model by model. `named` gives a model's family."""
+    families = [named(name) for name in models_of(settings)]
+    if len({family.task for family in families}) > 1:
+        tasks = ", ".join(f"{family.name} is {family.task}" for family in families)
         raise InputError(f"tune.models: {tasks}. Search among models of one task.")
     for name in settings.tune.space:
-        Candidate(name, estimator=estimator).check()  # Or a misspelt name would be passed over.
+        named(name)  # Or a misspelt name would be passed over.
     candidates = []
-    for model in models:
-        fixed = settings.model.params if model.name == settings.model.name else {}
-        for point in _points(_space(model, fixed, settings), settings):
-            candidate = Candidate(model.name, fixed | point, estimator)
-            if candidate not in candidates:
-                candidate.check()
-                candidates.append(candidate)
+    for family in families:
+        fixed = settings.model.params if family.name == settings.model.name else {}
+        points = _points(_space(family, fixed, settings), settings)
+        candidates += _checked(family, (fixed | point for point in points), settings)
     return candidates
 
 
-def _space(model: Candidate, fixed: dict[str, Any], settings: Settings) -> Space:
-    grid = settings.train.grid if model.name == settings.model.name else {}
-    if grid or model.name in settings.tune.space:
-        return {**grid, **settings.tune.space.get(model.name, {})}
-    if model.name == "sgd" and settings.features.recipe == "course":
-        space = COURSE_SPACE
-    else:
-        space, defaults = {}, model.build(1).get_params()
-        for name, times in AROUND_DEFAULTS.get(model.name, {}).items():
-            usual = defaults[name]
-            bounds = {end: type(usual)(getattr(times, end) * usual) for end in ("low", "high")}
-            space[name] = times.model_copy(update=bounds)
+def _checked(family: Family, points: Iterable[Params], settings: Settings) -> list[Candidate[Any]]:
+    candidates: list[Candidate[Any]] = []
+    for params in points:
+        if Candidate(family, params) not in candidates:
+            family.check(params, settings)
+            candidates.append(Candidate(family, params))
+    return candidates
+
+
+def _space(family: Family, fixed: Params, settings: Settings) -> Space:
+    grid = settings.train.grid if family.name == settings.model.name else {}
+    if grid or family.name in settings.tune.space:
+        return {**grid, **settings.tune.space.get(family.name, {})}
     taken = {"alpha" if name == "C" else name for name in fixed}
-    return {name: values for name, values in space.items() if name not in taken}
+    return {k: values for k, values in family.default_space(settings).items() if k not in taken}
 
 
 def _points(space: Space, settings: Settings) -> list[dict[str, Any]]:
+    from sklearn.model_selection import ParameterGrid  # Slow to import, and only `tune` needs it.
+
     tune, rng = settings.tune, np.random.default_rng(settings.seed)
     ranges = {name: values for name, values in space.items() if isinstance(values, Range)}
     lists = {name: values for name, values in space.items() if name not in ranges}

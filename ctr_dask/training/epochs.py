@@ -1,177 +1,225 @@
-"""The default trainer: epochs of `Incremental`, until the validation rows stop improving."""
+"""The one epoch loop: blocks through `Incremental`, until the validation rows stop improving."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ctr_dask.families.registry import Candidate
+from ctr_dask.errors import DivergedError
 from ctr_dask.scoring.scorers import Scorer
-from ctr_dask.training.chain import Feed, advance, stretch
-from ctr_dask.training.judging import Verdict, search_table, validate
+from ctr_dask.training.chain import Feed, advance
+from ctr_dask.training.family import Candidate, Streaming, Trial
 from ctr_dask.training.learner import Learner
-from ctr_dask.training.prepare import prepare
-from ctr_dask.training.problem import Fitted, Problem
-from ctr_dask.training.recipe import make_learner, make_recipe, scaling_of, state_of
+from ctr_dask.training.problem import Problem, State
+from ctr_dask.training.recipe import Recipe
+from ctr_dask.training.statistics import compute_statistics
+from ctr_dask.training.validation import Validation, validate
 
 # By default, as many epochs as fit in this many rows: on a large log a second gains little.
 ROWS_FOR_EPOCHS, MOST_EPOCHS = 2_000_000, 4
+SAVED = ("best_order", "best_epoch", "epochs", "idle", "dropped", "diverged", "scores", "passes")
 
 
 @dataclass(eq=False)
-class Trial:
-    """A candidate's training so far.
+class Training:
+    """How far a candidate has come.
 
     Attributes
     ----------
-    best
-        The learner as it was after its best epoch.
+    best, validation
+        The learner as it was after its best epoch, and how that did, if this process saw it.
     idle
         The epochs in a row that have not helped.
     dropped
-        Whether a search has given it up.
+        Whether it has been given up: by a search, or because it `diverged` for this reason.
+    scores, passes
+        The figures and the passes over the rows of whatever followed the epochs.
     """
 
-    candidate: Candidate
+    candidate: Candidate[Streaming]
     learner: Learner
     best: Learner
+    validation: Validation | None = None
     best_order: list[float] = field(default_factory=list)
     best_epoch: int = 0
     epochs: list[dict[str, Any]] = field(default_factory=list)
     idle: int = 0
     dropped: bool = False
+    diverged: str | None = None
+    scores: dict[str, Any] = field(default_factory=dict)
+    passes: int = 0
 
     def saved(self) -> dict[str, Any]:
-        plain = {name: value for name, value in vars(self).items() if name != "candidate"}
-        return {**plain, "learner": self.learner.saved(), "best": self.best.saved()}
+        family, learners = self.candidate.family, {"learner": self.learner, "best": self.best}
+        return {name: getattr(self, name) for name in SAVED} | {
+            name: {"learned": family.state(learner.estimator), **learner.progress()}
+            for name, learner in learners.items()
+        }
 
-    def standing(self) -> tuple[Candidate, dict[str, Any], int]:
-        """Its line of a `search_table`."""
-        return self.candidate, self.epochs[self.best_epoch - 1], self.learner.rows_seen
-
-    def end_epoch(self, verdict: Verdict | None, tolerance: float) -> None:
-        self.epochs.append({"epoch": len(self.epochs) + 1, **(verdict.scores() if verdict else {})})
-        order = list(verdict.order) if verdict else []
+    def end_epoch(self, validation: Validation | None, tolerance: float) -> None:
+        scores, order = (validation.scores(), list(validation.order)) if validation else ({}, [])
+        self.epochs.append({"epoch": len(self.epochs) + 1, **scores})
         helped = not self.best_order or order[0] < self.best_order[0] * (1 - tolerance)
         self.idle = 0 if helped else self.idle + 1
         if helped or order < self.best_order:
             self.best, self.best_order, self.best_epoch = self.learner, order, len(self.epochs)
+            self.validation = validation
 
 
 class Trainer:
-    """Takes trials through a problem's rows. Statistics are computed once, and blocks shared."""
-
-    stretch: Callable[..., list[Learner]] = staticmethod(stretch)
+    """Takes candidates through a problem's rows. They share the statistics and the blocks."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.prepared = problem, prepare(problem)
-        self.prior = problem.prior(self.prepared.label_weights)
-        usual = int(np.clip(ROWS_FOR_EPOCHS // self.prepared.rows, 1, MOST_EPOCHS))
-        self.most_epochs = problem.settings.train.epochs or (usual if problem.validation else 1)
-        self._feeds: dict[str, Feed] = {}
+        self.problem, self.statistics = problem, compute_statistics(problem)
+        self.prior = problem.prior(self.statistics.label_weights)
+        self._feeds: dict[Any, Feed] = {}
 
-    def feed(self, candidate: Candidate) -> Feed:
-        """The candidate's blocks. All feeds of a trainer have the same rows in the same order."""
-        scaling = scaling_of(candidate, self.prepared)
-        if scaling not in self._feeds:
-            recipe = make_recipe(scaling, self.prepared, self.problem.n_classes)
-            self._feeds[scaling] = Feed.of(self.problem.train, recipe, self.prepared)
-        return self._feeds[scaling]
-
-    def start(self, candidate: Candidate, saved: dict[str, Any] | None = None) -> Trial:
-        """A new trial, or the one that was `saved`."""
-        args = self._settled(candidate), self.problem, self.prepared, self.feed(candidate).recipe
-        if saved is None:
-            learner = make_learner(*args)
-            return Trial(candidate, learner, learner)
-        restored = {name: make_learner(*args).restore(saved[name]) for name in ("learner", "best")}
-        return Trial(candidate, **{**saved, **restored})
-
-    def resume(self, candidates: list[Candidate], saved: Any) -> list[Any]:
-        """A trial for each candidate, from a checkpoint's progress if there is any."""
-        trials = [
-            self.start(each, saved[n] if saved else None) for n, each in enumerate(candidates)
-        ]
+    def trials(self, candidates: Sequence[Candidate[Streaming]], saved: Any) -> Iterator[Trial]:
+        """Train candidates side by side, from a checkpoint's progress if any is `saved`."""
+        trainings = [self.start(c, saved[n] if saved else None) for n, c in enumerate(candidates)]
         if saved:
-            self.problem.session.say(f"Resuming after {trials[0].learner.rows_seen:,} rows.")
-        return trials
+            self.problem.session.say(f"Resuming after {trainings[0].learner.rows_seen:,} rows.")
+        self.train(trainings)
+        while trainings:  # One at a time, so that a loser's memory is freed.
+            yield self.trial(trainings.pop(0))
 
-    def advance(
-        self, trials: list[Trial], stop: int, on_snapshot: Callable[[], None] = lambda: None
-    ) -> None:
-        """Train trials that have one feed, and are at one step, up to block number `stop`."""
+    def most_epochs(self, candidate: Candidate[Streaming]) -> int:
+        usual = int(np.clip(ROWS_FOR_EPOCHS // self.statistics.rows, 1, MOST_EPOCHS))
+        return self.problem.settings.train.epochs or (usual if self.problem.validation else 1)
 
-        def adopt(learners: list[Learner]) -> None:
-            for trial, learner in zip(trials, learners, strict=True):
-                trial.learner = learner
+    def feed(self, candidate: Candidate[Streaming]) -> Feed:
+        """The candidate's blocks. All feeds of a trainer have the same rows in the same order."""
+        key, statistics = (candidate.family.column_factors, candidate.numbers_only), self.statistics
+        if key not in self._feeds:
+            featurizer, labels = statistics.featurizer, statistics.label_weights
+            factors = candidate.family.column_factors(statistics)
+            if candidate.numbers_only:
+                factors = np.ones(featurizer.n_columns, np.float32) if factors is None else factors
+                factors[featurizer.n_numbers :] = 0
+            total = labels.sum() if self.problem.n_classes else labels[0]
+            recipe = Recipe(featurizer, factors, float(np.float32(statistics.rows / total)))
+            self._feeds[key] = Feed.of(self.problem.train, recipe, statistics)
+        return self._feeds[key]
 
-        def snapshot(learners: list[Learner]) -> None:
-            adopt(learners)
-            on_snapshot()
+    def learner(self, candidate: Candidate[Streaming]) -> Learner:
+        """The model before its first block, or where the problem's earlier model stopped."""
+        family, start = candidate.family, self.problem.start
+        params = {**candidate.params, **self._chosen(candidate)}
+        learner = family.learner(params, self.problem, self.statistics)
+        if start is not None:
+            family.restore(learner.estimator, self._rescaled(candidate, start.learned, np.divide))
+        return learner
 
-        feed, learners = self.feed(trials[0].candidate), [trial.learner for trial in trials]
-        seconds = self.problem.settings.train.checkpoint_seconds
-        adopt(advance(learners, feed, stop, seconds, snapshot, self.stretch))
+    def start(self, candidate: Candidate[Streaming], saved: Any = None) -> Training:
+        """A new training, or the one that was `saved`."""
+        if saved is None:
+            learner = self.learner(candidate)
+            return Training(candidate, learner, learner)
+        learners = {}
+        for name in ("learner", "best"):
+            progress, learner = dict(saved[name]), self.learner(candidate)
+            candidate.family.restore(learner.estimator, progress.pop("learned"))
+            learners[name] = learner.at(**progress)
+        return Training(candidate, **{**saved, **learners})
 
-    def scorer(self, trial: Trial) -> Scorer:
-        """The trial's model as it is now."""
-        return self.feed(trial.candidate).recipe.scorer(trial.learner.estimator)
+    def train(self, trainings: list[Training]) -> None:
+        """Train each until it stops improving."""
+        problem, settings = self.problem, self.problem.settings.train
 
-    def run_epochs(self, trials: list[Trial], ranking: bool) -> None:
-        """Train each trial until it stops improving. With `ranking`, score even a lone epoch."""
-        problem, settings, most = self.problem, self.problem.settings.train, self.most_epochs
-        choosing = problem.validation is not None and (ranking or most > 1)
+        def going_on() -> list[Training]:
+            live = (t for t in trainings if not t.dropped and t.idle < settings.patience)
+            return [t for t in live if len(t.epochs) < self.most_epochs(t.candidate)]
 
         def checkpoint() -> None:
-            problem.checkpoint.save([trial.saved() for trial in trials])
-
-        def going_on() -> list[Trial]:
-            live = (trial for trial in trials if not trial.dropped)
-            return [t for t in live if len(t.epochs) < most and t.idle < settings.patience]
+            problem.checkpoint.save([training.saved() for training in trainings])
 
         while active := going_on():
             epoch, feed = len(active[0].epochs) + 1, self.feed(active[0].candidate)
+            most = max(self.most_epochs(training.candidate) for training in active)
             self.advance(active, epoch * feed.n_blocks, checkpoint)
             active = going_on()
-            verdicts: list[Any] = [None] * len(active)
-            if choosing and active:
-                verdicts = validate(problem, [self.scorer(t) for t in active], self.prior)
-            for trial, verdict in zip(active, verdicts, strict=True):
-                trial.end_epoch(verdict, settings.tolerance)
+            choosing = problem.validation is not None and (len(trainings) > 1 or most > 1)
+            scored: Sequence[Validation | None]
+            scored = self.validate(problem, active) if choosing else [None] * len(active)
+            for training, validation in zip(active, scored, strict=True):
+                training.end_epoch(validation, settings.tolerance)
             if choosing and epoch < most and feed.n_rows * len(active) > ROWS_FOR_EPOCHS:
                 checkpoint()
 
-    def fitted(self, trial: Trial) -> Fitted:
-        """The trial's model after its best epoch."""
-        candidate, best, recipe = trial.candidate, trial.best, self.feed(trial.candidate).recipe
-        record = {
-            "training": {"rows_seen": best.rows_seen, "epochs": trial.best_epoch},
-            "epochs": [epoch for epoch in trial.epochs if len(epoch) > 1],
-            "learning_curve": best.curve(),
-        }
-        continues = candidate.estimator is None and not candidate.numbers_only
-        state = state_of(best, self.prepared, recipe) if continues else None
-        scorer = recipe.scorer(best.estimator)
-        return Fitted(self._settled(candidate), scorer, self.prior, record, state)
+    def advance(
+        self, trainings: list[Training], stop: int, on_snapshot: Callable[[], None] = lambda: None
+    ) -> None:
+        """Train up to block number `stop`. One that diverges is dropped, and the others go on."""
+        groups: dict[Any, list[Training]] = {}
+        for each in trainings:
+            groups.setdefault((id(self.feed(each.candidate)), each.learner.step), []).append(each)
+        for group in groups.values():
 
-    def best(self, trials: Sequence[Trial]) -> Fitted:
-        """The best trial's model, with the table of all if there are several."""
-        ranked = sorted(trials, key=lambda trial: trial.best_order)
-        fitted = self.fitted(ranked[0])
-        if len(ranked) > 1:
-            fitted.record["search"] = search_table([trial.standing() for trial in ranked])
-        return fitted
+            def adopt(learners: list[Learner], group: list[Training] = group) -> None:
+                for training, learner in zip(group, learners, strict=True):
+                    training.learner = learner
+                if len(trainings) > 1:
+                    # Waiting on Dask leaves reference cycles, which hold copies of the models.
+                    gc.collect()
 
-    def _settled(self, candidate: Candidate) -> Candidate:
-        """The candidate with rates to suit the log's size. A continued model keeps its own."""
-        small = self.prepared.rows * MOST_EPOCHS <= ROWS_FOR_EPOCHS
-        return candidate.gentler() if small and self.problem.start is None else candidate
+            feed, seconds = (
+                self.feed(group[0].candidate),
+                self.problem.settings.train.checkpoint_seconds,
+            )
+            try:
+                advance([t.learner for t in group], feed, stop, seconds, adopt, on_snapshot)
+            except DivergedError as error:
+                if len(group) == 1:
+                    group[0].dropped, group[0].diverged = True, str(error)
+                    continue
+                # The error does not say whose it is, but all are still at their last snapshot.
+                for half in (group[: len(group) // 2], group[len(group) // 2 :]):
+                    self.advance(half, stop, on_snapshot)
 
+    def validate(self, problem: Problem, trainings: list[Training]) -> list[Validation]:
+        scorers = [self.scorer(training.candidate, training.learner) for training in trainings]
+        return validate(problem, scorers, self.prior) if scorers else []
 
-def fit(problem: Problem, candidates: list[Candidate]) -> Fitted:
-    saved = problem.checkpoint.load()
-    trainer = Trainer(problem)
-    trials = trainer.resume(candidates, saved)
-    trainer.run_epochs(trials, ranking=len(trials) > 1)
-    return trainer.best(trials)
+    def scorer(self, candidate: Candidate[Streaming], learner: Learner) -> Scorer:
+        return candidate.family.scorer(learner, self.feed(candidate).recipe)
+
+    def trial(self, training: Training) -> Trial:
+        """The model after its best epoch."""
+        candidate, best, seen = training.candidate, training.best, training.learner.rows_seen
+        if training.dropped:
+            return Trial(
+                candidate, seen, dropped=True, diverged=training.diverged, scores=training.scores
+            )
+        state = None
+        if candidate.family.saves and not candidate.numbers_only:
+            # The factors will have changed by the time that it learns on.
+            learned = self._rescaled(candidate, candidate.family.state(best.estimator), np.multiply)
+            state = State(learned, self.statistics.featurizer, self.statistics.counts)
+        return Trial(
+            candidate,
+            seen,
+            self.scorer(candidate, best),
+            self.prior,
+            self._chosen(candidate),
+            state,
+            validation=training.validation,
+            scores=training.epochs[training.best_epoch - 1] | training.scores,
+            training={"rows_seen": best.rows_seen, "epochs": training.best_epoch},
+            epochs=[epoch for epoch in training.epochs if len(epoch) > 1],
+            learning_curve=best.curve(),
+        )
+
+    def _chosen(self, candidate: Candidate[Streaming]) -> dict[str, Any]:
+        """Defaults to suit the log's size. A continued model keeps its own."""
+        small = self.statistics.rows * MOST_EPOCHS <= ROWS_FOR_EPOCHS and self.problem.start is None
+        usual = candidate.family.for_small_logs() if small else {}
+        return {name: value for name, value in usual.items() if name not in candidate.params}
+
+    def _rescaled(
+        self, candidate: Candidate[Streaming], learned: dict[str, Any], by: np.ufunc
+    ) -> dict[str, Any]:
+        factors = self.feed(candidate).recipe.factors
+        names = () if factors is None else candidate.family.scaled & learned.keys()
+        return learned | {name: by(learned[name], factors) for name in names}

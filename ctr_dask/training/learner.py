@@ -1,27 +1,20 @@
 """One model in training: dask-ml's `Incremental`, and how far it has come."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
-from dask_ml.wrappers import Incremental
-from sklearn import config_context
+from scipy.sparse import csr_matrix
 
 from ctr_dask.cluster.tasks import WorkLostError
-from ctr_dask.errors import InputError
+from ctr_dask.common.lazy import quick_import
+from ctr_dask.errors import DivergedError, InputError
 from ctr_dask.metrics.sums import surprise
+from ctr_dask.training.recipe import Block
 
-PROBE_ROWS = 4096
+PROBE_ROWS, SAMPLE_ROWS = 4096, 512
 MID_BLOCK = -1
 DIVERGED = 3.0  # A mean log loss this high is no run of bad luck.
-
-
-class Block(NamedTuple):
-    """The arguments of one `partial_fit`."""
-
-    X: Any
-    y: np.ndarray
-    sample_weight: np.ndarray | None
 
 
 @dataclass
@@ -31,9 +24,15 @@ class Learner:
     Attributes
     ----------
     prior
-        The class shares of the blocks, or their mean amount: the baseline of the running loss.
+        The class shares of the blocks, or their mean label: the baseline of the running loss.
     rate_decay
         If not 1, `SGDClassifier`'s constant rate is multiplied by this over each epoch.
+    dtype
+        That of the matrix which the estimator is given.
+    merger
+        Its family's `Merger`, in parallel training.
+    sample
+        Some rows of the latest block's matrix.
     step
         The blocks learned so far, over all epochs.
     probes
@@ -41,12 +40,22 @@ class Learner:
         some rows of each block, of the model's loss, the baseline's loss and the rows.
     """
 
-    incremental: Incremental
+    incremental: Any
     prior: list[float]
     rate_decay: float = 1.0
+    dtype: type = np.float32
+    merger: Any = None
+    sample: Any = None
     step: int = 0
     rows_seen: int = 0
     probes: list[list[float]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, estimator: Any, prior: list[float]) -> Self:
+        # Slow to import, and many commands never train.
+        incremental = quick_import("dask_ml.wrappers").Incremental(estimator)
+        incremental.estimator_ = quick_import("sklearn.base").clone(estimator)
+        return cls(incremental, prior)
 
     @property
     def estimator(self) -> Any:
@@ -65,23 +74,37 @@ class Learner:
                 epochs = (step + 0.5) / n_blocks
                 self.estimator.eta0 = self.incremental.estimator.eta0 * self.rate_decay**epochs
             self.partial_fit(block)
+            self.sample = block.X[:SAMPLE_ROWS]
             self.rows_seen += len(block.y)
         self.step = step + 1
         return self
 
+    def allocate(self, n_columns: int, weight: float = 0) -> None:
+        """Have the estimator make its weights, by a row that holds nothing."""
+        nothing = csr_matrix((1, n_columns), dtype=np.float32)
+        if not learned_arrays(self.estimator):
+            self.partial_fit(Block(nothing, np.zeros(1, np.int32), np.full(1, weight, np.float32)))
+
     def partial_fit(self, block: Block) -> None:
+        from sklearn import config_context
+
+        # Not `astype`, which would sort each row's columns and add up those that repeat.
+        X = block.X
+        if X.dtype != self.dtype:
+            X = csr_matrix((X.data.astype(self.dtype), X.indices, X.indptr), X.shape)
         extra = {"classes": np.arange(len(self.prior))} if len(self.prior) > 1 else {}
         if block.sample_weight is not None:
             extra["sample_weight"] = block.sample_weight
         try:
             with config_context(assume_finite=True):  # The reader has seen to that.
-                self.incremental.partial_fit(block.X, block.y, **extra)
+                self.incremental.partial_fit(X, block.y, **extra)
         except InputError:
             raise
         except (ValueError, TypeError) as error:
             name = type(self.incremental.estimator).__name__
-            if "overflow" in str(error):
-                raise InputError(f"{name} diverged. Lower its learning rate, eta0.") from None
+            learned = map(np.asarray, learned_arrays(self.estimator).values())
+            if any(array.dtype.kind == "f" and not np.isfinite(array).all() for array in learned):
+                raise DivergedError(f"{name} diverged. Lower its learning rate.") from None
             raise InputError(f"{name} cannot train: {error}") from error
 
     def running_loss(self, at: int = -1) -> dict[str, float]:
@@ -97,20 +120,16 @@ class Learner:
         )
         return [{"rows": self.probes[at][0], **self.running_loss(at)} for at in kept]
 
-    def saved(self) -> dict[str, Any]:
-        """The progress as JSON values and arrays. The rest follows from the settings."""
-        plain = np.ndarray | np.generic | int | float | str
-        state = vars(self.estimator).items() if hasattr(self.incremental, "estimator_") else ()
-        parameters = self.incremental.estimator.get_params(deep=False)
-        learned = {k: v for k, v in state if k not in parameters and isinstance(v, plain)}
-        progress = {"step": self.step, "rows_seen": self.rows_seen, "probes": self.probes}
-        return {"learned": learned, **progress}
+    def progress(self) -> dict[str, Any]:
+        """The arguments of `at`."""
+        return {"step": self.step, "rows_seen": self.rows_seen, "probes": self.probes}
 
-    def restore(self, saved: dict[str, Any]) -> "Learner":
-        """Take over what `saved` gave. This learner must be new, from the same settings."""
-        vars(self.estimator).update(saved["learned"])
-        self.step, self.rows_seen, self.probes = saved["step"], saved["rows_seen"], saved["probes"]
-        return self
+    def at(self, step: int, rows_seen: int, probes: list[list[float]]) -> Self:
+        return replace(self, step=step, rows_seen=rows_seen, probes=probes)
+
+    def add_probe(self, rows_before: float, sums: list[float]) -> None:
+        so_far = np.add(self.probes[-1][1:] if self.probes else 0, sums)
+        self.probes.append([rows_before, *so_far.tolist()])
 
     def _probe(self, block: Block) -> None:
         if len(self.prior) > 1 and hasattr(self.estimator, "predict_proba"):
@@ -119,6 +138,15 @@ class Learner:
             given = predicted[np.arange(len(labels)), labels], np.take(self.prior, labels)
             sums = [*(surprise(p.astype(np.float64)).sum() for p in given), len(labels)]
             if self.rate_decay != 1 and sums[0] > DIVERGED * max(sums[1], sums[2], 100):
-                raise InputError("SGDClassifier diverged. Lower its learning rate, model.eta0.")
-            so_far = np.add(self.probes[-1][1:] if self.probes else 0, sums)
-            self.probes.append([self.rows_seen, *so_far.tolist()])
+                raise DivergedError("SGDClassifier diverged. Lower its learning rate, model.eta0.")
+            self.add_probe(self.rows_seen, sums)
+
+
+def learned_arrays(estimator: Any) -> dict[str, Any]:
+    """An estimator's arrays, numbers and texts, apart from its parameters."""
+    plain, parameters = (
+        np.ndarray | np.generic | int | float | str,
+        estimator.get_params(deep=False),
+    )
+    state = vars(estimator).items()
+    return {k: v for k, v in state if k not in parameters and isinstance(v, plain)}

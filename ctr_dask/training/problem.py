@@ -1,58 +1,62 @@
-"""What every trainer is given, and what it gives back."""
+"""What every model is trained on."""
 
 import math
-from dataclasses import dataclass, field
-from itertools import product
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
 from ctr_dask.cluster.session import Session
-from ctr_dask.common.lazy import quick_import
-from ctr_dask.dataset.dataset import Subset
+from ctr_dask.dataset.dataset import Dataset
 from ctr_dask.errors import InputError
-from ctr_dask.families.registry import Candidate
 from ctr_dask.features.encoding import Encoding
+from ctr_dask.features.matrix import Featurizer
 from ctr_dask.scoring.link import Link
-from ctr_dask.scoring.scorers import Scorer
 from ctr_dask.settings import Settings
 from ctr_dask.training.checkpoint import Checkpoint
 
-TRAINERS = {
-    "incremental": "training.epochs",
-    "parallel": "training.parallel.trainer",
-    "trees": "families.trees.family",
-    "amounts": "families.regression.family",
-}
+
+@dataclass(frozen=True)
+class State:
+    """What a streaming model needs to learn on from other rows.
+
+    Attributes
+    ----------
+    learned
+        The estimator's `Streaming.state`, as it would be on unscaled columns.
+    counts
+        How often each column has held a value, in all of the model's trainings.
+    """
+
+    learned: dict[str, Any]
+    featurizer: Featurizer
+    counts: np.ndarray
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Rows to learn from, and rows to choose by. Trainers never see test rows.
+    """Rows to learn from, rows to choose by, and perhaps an earlier model to `start` from.
 
-    Attributes
-    ----------
-    start
-        The `Fitted.state` of an earlier model, to continue from.
+    It holds no test rows, so nothing that trains or chooses can see them.
     """
 
     settings: Settings
-    train: Subset
-    validation: Subset | None
+    train: Dataset
+    validation: Dataset | None
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
-    start: dict[str, Any] | None = None
+    start: State | None = None
 
     @property
     def session(self) -> Session:
-        return self.train.stored.session
+        return self.train.encoded.session
 
     @property
     def encoding(self) -> Encoding:
-        return self.train.stored.encoding
+        return self.train.source.encoding
 
     @property
     def n_classes(self) -> int:
-        """0 where the label is an amount."""
+        """0 for regression."""
         schema = self.encoding.schema
         return 0 if schema.task == "regression" else len(schema.classes)
 
@@ -61,8 +65,16 @@ class Problem:
         """The link before calibration, which only undoes the down-sampling of non-clicks."""
         return Link(self.encoding.schema.task, shift=math.log(self._nonclicks))
 
+    def with_epochs(self, epochs: int | None) -> Self:
+        train = self.settings.train.model_copy(update={"epochs": epochs})
+        return replace(self, settings=self.settings.model_copy(update={"train": train}))
+
+    def nested(self, name: str) -> Self:
+        """The same problem, for a training that is part of this one."""
+        return replace(self, checkpoint=self.checkpoint.named(f"{self.checkpoint.name}-{name}"))
+
     def prior(self, label_weights: np.ndarray) -> list[float]:
-        """The class shares, or the mean amount, of training rows with these `label_weights`."""
+        """The class shares, or the mean label, of training rows with these `label_weights`."""
         if not self.n_classes:
             return [float(label_weights[1] / label_weights[0])]
         weights = label_weights.astype(np.float64)
@@ -70,7 +82,7 @@ class Problem:
         return (weights / weights.sum()).tolist()
 
     def check_labels(self, label_weights: np.ndarray) -> None:
-        name = self.train.stored.log.name
+        name = self.train.source.log.name
         if not label_weights.any():
             raise InputError(f"{name}: no training row has any weight. Check the split.")
         if self.n_classes and np.count_nonzero(label_weights) < 2 and self.start is None:
@@ -82,41 +94,4 @@ class Problem:
 
     @property
     def _nonclicks(self) -> float:
-        return self.train.selection.nonclicks * self.settings.train.logged_nonclicks
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """A trained model, not yet calibrated.
-
-    Attributes
-    ----------
-    record
-        Sections of metrics.json: `training`, and such as `epochs`, `learning_curve`, `search`.
-    state
-        What continued training needs, as JSON values and arrays, if the model can continue.
-    """
-
-    candidate: Candidate
-    scorer: Scorer
-    prior: list[float]
-    record: dict[str, Any]
-    state: dict[str, Any] | None = None
-
-
-def fit(problem: Problem, candidates: list[Candidate]) -> Fitted:
-    """Train candidates of one family, and give the one that does best on the validation rows."""
-    if len(candidates) > 1 and problem.validation is None:
-        raise InputError("Choosing among train.grid needs validation rows, and there are none.")
-    trainer = candidates[0].family.trainer
-    if trainer == "incremental" and problem.settings.train.strategy == "parallel":
-        trainer = "parallel"
-    return quick_import("ctr_dask." + TRAINERS[trainer]).fit(problem, candidates)
-
-
-def candidates_of(settings: Settings, estimator: Any = None) -> list[Candidate]:
-    """The model of the settings, at each point of `train.grid`."""
-    grid, name = settings.train.grid, settings.model.name
-    points = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
-    name = name if estimator is None else type(estimator).__name__
-    return [Candidate(name, settings.model.params | point, estimator) for point in points]
+        return self.train.nonclicks * self.settings.train.logged_nonclicks

@@ -15,25 +15,30 @@ from ctr_dask.scoring.explain import explain
 from ctr_dask.scoring.judge import Judge
 from ctr_dask.scoring.link import Link
 from ctr_dask.scoring.scorers import Scorer
-from ctr_dask.training.judging import judge_for, summarise, validate
-from ctr_dask.training.problem import Fitted, Problem, fit
+from ctr_dask.selection.search import fit
+from ctr_dask.training.family import Trial
+from ctr_dask.training.problem import Problem, State
+from ctr_dask.training.validation import judge_for, summarise
 from ctr_dask.workflow.job import Job
 
 
-def conclude(job: Job, fitted: Fitted) -> tuple[Predictor, dict[str, Any] | None]:
+def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
     """The predictor, with its `results`, and the state that continued training needs."""
     problem, settings = job.problem, job.problem.settings
-    link = _calibrated(problem, fitted)
-    judge, threshold = _with_best_threshold(problem, fitted, link)
-    scores = _score(job, fitted, link, judge, threshold)
+    link = trial.link(problem)
+    judge, threshold = _with_best_threshold(problem, trial, link)
+    scores = _score(job, trial, link, judge, threshold)
     n_rows = scores["rows"]["train"]
-    tokens = problem.train.stored.values()
-    args = fitted.scorer, link, problem.encoding, tokens, n_rows
-    learned, baseline = problem.train.where(nonclicks=1.0).on_sample("explain", _describe, *args)
+    tokens = problem.train.encoded.values()
+    args = trial.model, link, problem.encoding, tokens, n_rows
+    learned, baseline = problem.train.downsampled(1).on_sample("explain", _describe, *args)
 
     schema, missing = problem.encoding.schema, baseline.missing_shares(problem.encoding)
-    record = dict(fitted.record)
-    final, final_link = _refit(job, fitted, link) if settings.train.refit else (fitted, link)
+    chosen = trial.settled
+    if named := trial.coefficients.items():
+        learned["coefficients"] = [{"name": name, "coefficient": value} for name, value in named]
+    progress = {"epochs": trial.epochs, "learning_curve": trial.learning_curve}
+    final, final_link = _refit(job, trial, link) if settings.train.refit else (trial, link)
     how: dict[str, Any] = {"refit": settings.train.refit}
     if schema.task == "binary":
         how["calibration"] = [link.slope, link.shift]
@@ -44,28 +49,29 @@ def conclude(job: Job, fitted: Fitted) -> tuple[Predictor, dict[str, Any] | None
         )
     results = {
         "task": schema.task,
-        "model": fitted.candidate.name,
-        "params": dict(fitted.candidate.params),
-        "data": Path(problem.train.stored.log.name).name,
+        "model": chosen.name,
+        "params": dict(chosen.params),
+        "data": Path(problem.train.source.log.name).name,
         **scores,
-        "training": record.pop("training") | how,
-        "learned": learned | record.pop("learned", {}),
-        **record,
+        "training": trial.training | how,
+        "learned": learned,
+        **progress,
+        **({"search": trial.search} if trial.search else {}),
         "columns": [
             {"name": c.name, "role": c.role, "missing": missing.get(c.name)} for c in schema.columns
         ],
-        "notes": job.notes + record.get("notes", []),
+        "notes": job.notes + trial.notes,
         "settings": settings.portable(),
         "timings": problem.session.timings,
     }
     predictor = Predictor(
-        name=fitted.candidate.name,
-        params=dict(fitted.candidate.params),
+        name=chosen.name,
+        params=dict(chosen.params),
         schema=schema,
         raw=problem.encoding.raw,
-        scorer=final.scorer,
+        scorer=final.model,
         link=final_link,
-        prior=fitted.prior,
+        prior=trial.prior,
         baseline=baseline,
         threshold=threshold,
         prices=settings.evaluate.prices,
@@ -74,33 +80,25 @@ def conclude(job: Job, fitted: Fitted) -> tuple[Predictor, dict[str, Any] | None
     return predictor, final.state
 
 
-def _calibrated(problem: Problem, fitted: Fitted) -> Link:
-    if not problem.settings.train.calibrate or problem.link.task != "binary":
-        return problem.link
-    return validate(problem, [fitted.scorer], fitted.prior)[0].link
-
-
-def _with_best_threshold(
-    problem: Problem, fitted: Fitted, link: Link
-) -> tuple[Judge, float | None]:
+def _with_best_threshold(problem: Problem, trial: Trial, link: Link) -> tuple[Judge, float | None]:
     """If prices are given, the most profitable threshold, and a judge that counts at it too."""
-    judge, settings = judge_for(problem, fitted.prior), problem.settings.evaluate
+    judge, settings = judge_for(problem, trial.prior), problem.settings.evaluate
     if settings.value_per_click is None:
         return judge, None
     if problem.validation is None:
         raise InputError("Choosing a threshold for profit needs validation rows; there are none.")
-    summaries = summarise({"validation": problem.validation}, fitted.scorer, link, judge)
+    summaries = summarise({"validation": problem.validation}, trial.model, link, judge)
     threshold = judge.best_threshold(summaries["validation"]["all"])
     return judge.also_at(threshold), threshold
 
 
 def _score(
-    job: Job, fitted: Fitted, link: Link, judge: Judge, threshold: float | None
+    job: Job, trial: Trial, link: Link, judge: Judge, threshold: float | None
 ) -> dict[str, Any]:
     problem = job.problem
     parts = {"validation": problem.validation, "test": job.test}
-    held_out = {name: subset for name, subset in parts.items() if subset is not None}
-    summaries = summarise(held_out, fitted.scorer, link, judge) if held_out else {}
+    held_out = {name: rows for name, rows in parts.items() if rows is not None}
+    summaries = summarise(held_out, trial.model, link, judge) if held_out else {}
     rows = dict.fromkeys(parts, 0) | {name: s["all"].rows for name, s in summaries.items()}
     rows = {"train": sum(log.n_rows for log in job.logs) - sum(rows.values()), **rows}
     if problem.settings.input.bad_rows == "skip":
@@ -115,14 +113,14 @@ def _score(
         return scores
     name = "test" if "test" in summaries else "validation"
     group = problem.encoding.group
-    values = held_out[name].stored.values().get(group or "", [])
+    values = held_out[name].encoded.values().get(group or "", [])
     scores |= judge.details(summaries[name], threshold, group, values)
     if judge.schema.task != "multiclass":
         scores["curves"] = summaries[name]["all"].curves()
     if problem.settings.train.numbers_baseline:
         rival = replace(problem, checkpoint=problem.checkpoint.named("numbers"), start=None)
-        plain = fit(rival, [replace(fitted.candidate, numbers_only=True)])
-        found = summarise({name: held_out[name]}, plain.scorer, _calibrated(rival, plain), judge)
+        plain = fit(rival, [replace(trial.settled, numbers_only=True)])
+        found = summarise({name: held_out[name]}, plain.model, plain.link(rival), judge)
         scores["baselines"]["numbers_only"] = judge.result(found[name]["all"])
     return scores
 
@@ -131,22 +129,19 @@ def _describe(sample: Rows, scorer: Scorer, link: Link, encoding: Any, *rest: An
     return explain(sample, scorer, link, encoding, *rest), Baseline.of(sample, encoding)
 
 
-def _refit(job: Job, fitted: Fitted, link: Link) -> tuple[Fitted, Link]:
+def _refit(job: Job, trial: Trial, link: Link) -> tuple[Trial, Link]:
     """Train the chosen model afresh on all rows, for as many epochs as were chosen."""
     problem = job.problem
-    epochs = {"epochs": fitted.record["training"].get("epochs")}
-    settings = problem.settings
-    settings = settings.model_copy(update={"train": settings.train.model_copy(update=epochs)})
-    checkpoint = problem.checkpoint.named("refit")
-    final = fit(
-        Problem(settings, job.all_rows(), None, checkpoint, problem.start), [fitted.candidate]
+    again = replace(
+        problem, train=job.all_rows(), validation=None, checkpoint=problem.checkpoint.named("refit")
     )
+    final = fit(again.with_epochs(trial.training.get("epochs")), [trial.settled])
     if link == problem.link:
         return final, link
     # No rows are left to calibrate on. The slope carries over, and the level is matched on
     # rows that both models have learned.
-    args = fitted.scorer, final.scorer, link
-    return final, problem.train.where(nonclicks=1.0).on_sample("validate", _same_level, *args)
+    args = trial.model, final.model, link
+    return final, problem.train.downsampled(1).on_sample("validate", _same_level, *args)
 
 
 def _same_level(sample: Rows, old: Scorer, new: Scorer, link: Link) -> Link:

@@ -8,27 +8,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ctr_dask.common.archive import read_archive
-from ctr_dask.errors import InputError
-from ctr_dask.predictor import MODEL_FILE, Predictor, load_predictor
+from ctr_dask.families.own import OwnEstimator
+from ctr_dask.families.registry import family_named
+from ctr_dask.predictor import MODEL_FILE, Predictor
+from ctr_dask.selection.search import Candidates, fit
+from ctr_dask.selection.space import grid_candidates
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import Config, load_settings
-from ctr_dask.training.problem import Fitted, Problem, candidates_of, fit
+from ctr_dask.training.family import Family, Trial
+from ctr_dask.training.problem import Problem
 from ctr_dask.workflow.conclusion import conclude
+from ctr_dask.workflow.continuing import STATE_FILE, Earlier, SavedState
 from ctr_dask.workflow.job import Job, Request, open_job
 from ctr_dask.workflow.outputs import (
     METRICS_FILE,
     REPORT_FILE,
     SETTINGS_FILE,
-    STATE_FILE,
     output_folder,
     write_outputs,
 )
 
 Folder = str | os.PathLike[str]
-
-# The weights are learned at this share of non-clicks, so a continued model keeps to it.
-CARRIED = {"keep_nonclicks", "logged_nonclicks"}
 
 
 @dataclass(frozen=True)
@@ -88,65 +88,39 @@ def out_of_core_training(
     folder of an earlier run, its model learns on from where it stopped. The other parameters
     are those of `run`.
     """
-    details: dict[str, Any] = {"validation": validation, "tested": False}
-    if start is None:
-        return _train(train, config, options, out=out, resume=resume, **details)
-    earlier = load_predictor(start)
-    if not (path := Path(start) / STATE_FILE).is_file():
-        raise InputError(
-            f"{start} has no {STATE_FILE}, so its model cannot learn on. Give the whole folder "
-            "of a model that is trained block by block, or train afresh."
-        )
-    state = read_archive(path, "training state")
-    fixed = load_settings(state["settings"], {"train": state["train"]})
-    settings = load_settings(load_settings(fixed, _as_overrides(config)), options)
-    if _shape(settings) != _shape(fixed):
-        raise InputError(
-            f"A continued model keeps its kind ({fixed.model.name}), its number of factors and "
-            "its [features]. Leave those settings out, or train afresh."
-        )
-    with path.open("rb") as file:
-        state["identity"] = hashlib.file_digest(file, "sha256").hexdigest()
-    state["in_place"] = out is not None and Path(out).resolve() == Path(start).resolve()
-    details |= {"schema": earlier.schema, "start": state}
-    return _train(train, settings, {}, out=out, resume=resume, **details)
+    earlier = None if start is None else Earlier.open(start)
+    if earlier:
+        config, options = earlier.settings(config, options), {}
+    details: dict[str, Any] = {"validation": validation, "tested": False, "earlier": earlier}
+    return _train(train, config, options, out=out, resume=resume, **details)
 
 
-def _shape(settings: Settings) -> tuple[Any, ...]:
-    """What decides the meaning of a model's arrays."""
-    factors = getattr(candidates_of(settings)[0].build(1), "factors", None)
-    varied = "factors" in settings.train.grid
-    return settings.model.name, settings.features.model_dump(), factors, varied
-
-
-def complete(request: Request, trainer: Callable[[Problem], Fitted]) -> Predictor:
-    """Carry out a request with `trainer`, and write its results if it names a folder."""
-    out, start = request.out, request.start
+def complete(request: Request, choose: Callable[[Problem, Candidates], Trial]) -> Predictor:
+    """Train the request's candidates by `choose`, and write the results if it names a folder."""
+    out, earlier = request.out, request.earlier
     with output_folder(out), open_job(request) as job:
-        lesson = _lesson(job)
-        say = job.problem.session.say
-        if out and start and start["in_place"] and lesson and lesson == start["lesson"]:
+        lesson, say = _lesson(job), job.problem.session.say
+        in_place = out and earlier and out.resolve() == earlier.folder.resolve()
+        if out and earlier and in_place and lesson and lesson == earlier.saved.lesson:
             # As when a run is killed after it has saved, and is started again.
             say(f"The model in {out} has just learned this log, and stays as it is.")
             job.problem.checkpoint.clear()
             results = json.loads((out / METRICS_FILE).read_text(encoding="utf-8"))
-            return replace(load_predictor(out), results=results)
+            return replace(earlier.predictor, results=results)
         if request.resume and not job.problem.checkpoint.exists():
             say("There is no checkpoint, so training starts from the beginning.")
-        predictor, state = conclude(job, trainer(job.problem))
+        predictor, state = conclude(job, choose(job.problem, request.candidates))
         if out:
-            carried = request.settings.train.model_dump(include=CARRIED)
+            saved = state and SavedState.of(state, predictor, request.settings, lesson)
             _remove_drafts(out)
-            write_outputs(
-                out, job, predictor, state and state | {"train": carried, "lesson": lesson}
-            )
+            write_outputs(out, job, predictor, saved and saved.content())
     return predictor
 
 
 def _lesson(job: Job) -> str | None:
     """What tells one continuation from another: its files and its settings."""
     logs = [log.identity for log in job.logs]
-    if job.request.start is None or not all(logs):
+    if job.request.earlier is None or not all(logs):
         return None
     settings = job.request.settings.portable()
     del settings["train"]["checkpoint_seconds"]
@@ -163,30 +137,18 @@ def _remove_drafts(out: Path) -> None:
 def _train(
     data: Any, config: Config, options: dict[str, Any], *, out: Folder | None, **details: Any
 ) -> Predictor:
-    settings, estimator = settings_and_estimator(config, options)
-    candidates = candidates_of(settings, estimator)
-    for candidate in candidates:
-        candidate.check()
-    request = Request(data, settings, candidates[0].family, out=Path(out) if out else None)
-    return complete(replace(request, **details), lambda problem: fit(problem, candidates))
+    settings, named = settings_and_families(config, options)
+    candidates = grid_candidates(settings, named(settings.model.name))
+    return complete(Request(data, settings, candidates, Path(out) if out else None, **details), fit)
 
 
-def settings_and_estimator(config: Config, options: dict[str, Any]) -> tuple[Settings, Any]:
-    """The settings, and the user's own estimator if the option `model` is one."""
-    estimator = options.get("model")
-    if not hasattr(estimator, "get_params"):
-        return load_settings(config, options), None
-    settings = load_settings(config, options | {"model": None})
-    if not hasattr(estimator, "partial_fit"):
-        raise InputError(
-            f"{type(estimator).__name__} has no partial_fit, so it cannot learn block by block."
-        )
+def settings_and_families(
+    config: Config, options: dict[str, Any]
+) -> tuple[Settings, Callable[[str], Family]]:
+    """The settings, and what gives a model's family: the user's own, if `model` is an estimator."""
+    if not hasattr(options.get("model"), "get_params"):
+        return load_settings(config, options), family_named
+    settings, own = load_settings(config, options | {"model": None}), OwnEstimator(options["model"])
     # Many classifiers hold dense arrays several times as wide as the matrix.
     bits = None if "bits" in settings.features.model_fields_set else 18
-    changes = {"features.bits": bits, "model": type(estimator).__name__}
-    return load_settings(settings, changes), estimator
-
-
-def _as_overrides(config: Config) -> dict[str, Any]:
-    given = load_settings(config)
-    return {name: value for name, value in given if name in given.model_fields_set}
+    return load_settings(settings, {"features.bits": bits, "model": own.name}), lambda name: own

@@ -8,12 +8,13 @@ from typing import Any
 
 from ctr_dask.checks.leaks import leaking_columns
 from ctr_dask.common.jit import is_compiled
-from ctr_dask.dataset.dataset import Subset
+from ctr_dask.dataset.dataset import Dataset
+from ctr_dask.dataset.filters import Parts
+from ctr_dask.dataset.source import EncodedLog
 from ctr_dask.dataset.split import (
     TEST,
     TRAIN,
     VALIDATION,
-    Selection,
     Splitter,
     find_column,
     scatter,
@@ -21,16 +22,17 @@ from ctr_dask.dataset.split import (
 )
 from ctr_dask.dataset.stored import StoredLog
 from ctr_dask.errors import InputError
-from ctr_dask.families.registry import FAMILIES, Family
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.opening import open_log
-from ctr_dask.logs.schema import Schema
+from ctr_dask.logs.schema import Schema, Task
 from ctr_dask.report.terminal import print_roles
+from ctr_dask.selection.search import Candidates
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import load_settings
 from ctr_dask.training.checkpoint import Checkpoint
 from ctr_dask.training.problem import Problem
+from ctr_dask.workflow.continuing import Earlier
 from ctr_dask.workflow.logs import check_task, open_for_model, session_for
 from ctr_dask.workflow.retyping import with_late_codes
 
@@ -45,19 +47,22 @@ class Request:
         A separate log of validation rows. Without one, `data` is split.
     tested
         Whether the split holds out test rows.
-    schema, start
-        The columns and the `Fitted.state` of an earlier model to continue from.
+    earlier
+        A run whose model is to learn on.
     """
 
     data: Any
     settings: Settings
-    family: Family
+    candidates: Candidates
+    out: Path | None = None
     validation: Any = None
     tested: bool = True
-    out: Path | None = None
     resume: bool = False
-    schema: Schema | None = None
-    start: dict[str, Any] | None = None
+    earlier: Earlier | None = None
+
+    @property
+    def task(self) -> Task:
+        return self.candidates[0].family.task
 
 
 @dataclass(frozen=True)
@@ -66,35 +71,35 @@ class Job:
 
     request: Request
     problem: Problem
-    test: Subset | None
-    logs: list[StoredLog]
+    test: Dataset | None
+    logs: list[EncodedLog]
     notes: list[str] = field(default_factory=list)
 
-    def all_rows(self) -> Subset:
+    def all_rows(self) -> Dataset:
         """The training rows and the held-out ones together."""
         train, request = self.problem.train, self.request
         if request.validation is None:
-            return train.where(parts=None)
+            return train.without(Parts)
         sides = request.data, request.validation
         both = [path for side in sides for path in (side if isinstance(side, list) else [side])]
-        log = _open(both, request.settings, train.stored.encoding)
+        log = _open(both, request.settings, train.source.encoding)
         stored = StoredLog(
-            self.problem.session, log, train.stored.encoding, request.settings.cluster
+            self.problem.session, log, train.source.encoding, request.settings.cluster
         )
-        return Subset(stored, train.selection)
+        return replace(train, source=stored)
 
 
 @contextmanager
 def open_job(request: Request) -> Iterator[Job]:
     """Encode the request's logs on a cluster, where they stay until the block ends."""
-    check_task(request.settings, request.family.task)
+    check_task(request.settings, request.task)
 
     def attempt(settings: Settings) -> tuple[Job, ExitStack]:
         with ExitStack() as stack:
             return _start(replace(request, settings=settings), stack), stack.pop_all()
 
-    if request.schema is None:
-        job, stack = with_late_codes(request.data, request.settings, request.family.task, attempt)
+    if request.earlier is None:
+        job, stack = with_late_codes(request.data, request.settings, request.task, attempt)
     else:
         job, stack = attempt(request.settings)
     given, found = (each.settings.columns.categories for each in (request, job.request))
@@ -107,8 +112,9 @@ def open_job(request: Request) -> Iterator[Job]:
 
 
 def _start(request: Request, stack: ExitStack) -> Job:
-    settings, task = request.settings, request.family.task
-    log = open_log(request.data, settings.input, settings.columns, task=task, schema=request.schema)
+    settings, task = request.settings, request.task
+    schema = request.earlier.predictor.schema if request.earlier else None
+    log = open_log(request.data, settings.input, settings.columns, task=task, schema=schema)
     encoding = _encoding(request, log.schema)
     logs = [_open(request.data, settings, encoding) if _extra(encoding) else log]
     if request.validation is not None:
@@ -121,7 +127,9 @@ def _start(request: Request, stack: ExitStack) -> Job:
     if settings.train.strategy == "parallel" and not settings.train.shards:
         # Now, because the count decides the model, and workers may come and go.
         settings = load_settings(settings, {"train.shards": sum(session.workers().values())})
-    stored = [StoredLog(session, each, encoding, settings.cluster) for each in logs]
+    stored: list[EncodedLog] = [
+        StoredLog(session, each, encoding, settings.cluster) for each in logs
+    ]
     job = _split(replace(request, settings=settings), stored)
     _refuse_leaks(job.problem)
     return job
@@ -150,33 +158,34 @@ def _open(data: Any, settings: Settings, encoding: Encoding) -> Log:
     return open_for_model(data, settings, encoding.schema, extra=_extra(encoding))
 
 
-def _split(request: Request, stored: list[StoredLog]) -> Job:
+def _split(request: Request, stored: list[EncodedLog]) -> Job:
     settings, log, notes = request.settings, stored[0], []
     split = settings.split
     if not request.tested:
         train_share, validation_share, test_share = split.ratios
         split = split.model_copy(update={"ratios": (train_share + test_share, validation_share, 0)})
-    whole = Subset(log, Selection(Splitter(split, settings.seed, log.n_rows)))
+    whole = Dataset(log, Splitter(split, settings.seed, log.n_rows))
     train, validation, test = whole, None, None
     if len(stored) > 1:
-        validation = Subset(stored[1], whole.selection)
+        validation = replace(whole, source=stored[1])
     else:
-        train = whole.where(parts=(TRAIN,))
+        train = whole.parts(TRAIN)
         if split.ratios[VALIDATION] or split.validation_after is not None:
-            validation = whole.where(parts=(VALIDATION,) if request.tested else (VALIDATION, TEST))
+            validation = whole.parts(*(VALIDATION,) if request.tested else (VALIDATION, TEST))
         if request.tested and (split.ratios[TEST] or split.column):
-            test = whole.where(parts=(TEST,))
+            test = whole.parts(TEST)
         if (times := log.encoding.schema.named("time")) and split.by != "time":
             notes.append(
                 f"The log has a time column, {times[0]}, but was split at random. A model is used "
                 "on later rows, so a split by time is the honest test: --set split.by=time."
             )
-    train = train.where(nonclicks=settings.train.keep_nonclicks)
-    problem = Problem(settings, train, validation, _checkpoint(request, stored), request.start)
+    train = train.downsampled(settings.train.keep_nonclicks)
+    start = request.earlier.saved.state if request.earlier else None
+    problem = Problem(settings, train, validation, _checkpoint(request, stored), start)
     return Job(request, problem, test, stored, notes)
 
 
-def _checkpoint(request: Request, stored: list[StoredLog]) -> Checkpoint:
+def _checkpoint(request: Request, stored: list[EncodedLog]) -> Checkpoint:
     """The job's checkpoint, which knows all that must be the same for a run to resume."""
     data = {
         role: {"name": each.log.name, "rows": each.n_rows, "identity": each.identity}
@@ -185,11 +194,11 @@ def _checkpoint(request: Request, stored: list[StoredLog]) -> Checkpoint:
     job = {
         "settings": request.settings.portable(),
         "data": data,
-        "start": request.start and request.start["identity"],
+        "start": request.earlier and request.earlier.identity,
         "tested": request.tested,
     }
     # Rows in memory cannot be recognised again, and only pickle could save a user's estimator.
-    resumable = all(each.identity for each in stored) and request.family in FAMILIES.values()
+    resumable = all(each.identity for each in stored) and request.candidates[0].family.saves
     return Checkpoint(request.out if resumable else None, job, request.resume)
 
 

@@ -1,16 +1,17 @@
 """Searching for the best model, and cross-validating one."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ctr_dask.selection.folds import folds_of, measure, spread
 from ctr_dask.selection.ranking import score_for
-from ctr_dask.selection.search import search
-from ctr_dask.selection.space import models_of, search_candidates
+from ctr_dask.selection.search import fit, search
+from ctr_dask.selection.space import grid_candidates, models_of, search_candidates
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import Config, load_settings
-from ctr_dask.training.problem import candidates_of, fit
-from ctr_dask.workflow.fitting import Folder, Run, complete, settings_and_estimator
+from ctr_dask.training.family import Family
+from ctr_dask.workflow.fitting import Folder, Run, complete, settings_and_families
 from ctr_dask.workflow.job import Request, open_job
 from ctr_dask.workflow.outputs import REPORT_FILE
 
@@ -45,16 +46,15 @@ def tune(data: Any, out: Folder | None = None, config: Config = None, **options:
         As for `run`. `models`, `space`, `score` and `folds` are short for those settings of
         ``[tune]``: ``space={"ftrl": {"l1": [0.1, 1.0]}}``.
     """
-    settings, estimator = _settings(config, options)
+    settings, named = _settings(config, options)
     models = models_of(settings)
     # Written out, so that the saved settings repeat this search.
     name = settings.model.name if settings.model.name in models else models[0]
     settings = load_settings(settings, {"tune.models": models, "model": name})
-    candidates = search_candidates(settings, estimator)
-    family = candidates[0].family
-    score_for(family.task, settings.tune.score)  # Refuses a wrong one before the log is read.
-    request = Request(data, settings, family, out=Path(out) if out else None)
-    predictor = complete(request, lambda problem: search(problem, candidates))
+    candidates = search_candidates(settings, named)
+    # Refuses a wrong score before the log is read.
+    score_for(candidates[0].family.task, settings.tune.score)
+    predictor = complete(Request(data, settings, candidates, Path(out) if out else None), search)
     return Run(predictor, predictor.results, Path(out) / REPORT_FILE if out else None)
 
 
@@ -69,17 +69,14 @@ def cross_validate(data: Any, config: Config = None, **options: Any) -> CrossVal
     data, config, **options
         As for `run`, and ``folds=5``.
     """
-    settings, estimator = _settings(config, options)
-    candidates = candidates_of(settings, estimator)
-    for candidate in candidates:
-        candidate.check()
-    with open_job(Request(data, settings, candidates[0].family)) as job:
+    settings, named = _settings(config, options)
+    candidates = grid_candidates(settings, named(settings.model.name))
+    with open_job(Request(data, settings, candidates)) as job:
         folds = folds_of(job.problem, settings.tune.folds or USUAL_FOLDS)
         results = [measure(rest, fit(rest, candidates), scored) for rest, scored in folds]
     return CrossValidation(spread(results))
 
 
-def _settings(config: Config, options: dict[str, Any]) -> tuple[Settings, Any]:
-    """The settings, and the user's own estimator if `model` is one."""
+def _settings(config: Config, options: dict[str, Any]) -> tuple[Settings, Callable[[str], Family]]:
     options = {f"tune.{k}" if k in TUNE_SHORTCUTS else k: value for k, value in options.items()}
-    return settings_and_estimator(config, options)
+    return settings_and_families(config, options)

@@ -4,14 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ctr_dask import load_predictor, run
+from ctr_dask import load_predictor, out_of_core_training, run
 from ctr_dask.common.archive import read_archive, write_archive
 from ctr_dask.errors import InputError
-from ctr_dask.families.registry import FAMILIES, Candidate
-from ctr_dask.families.trees.out_of_fold import Plan, prepare_lesson
+from ctr_dask.families.registry import family_named
+from ctr_dask.families.trees.out_of_fold import SamplePlan, tree_sample
 from ctr_dask.features.rates import PRIOR_CLICKS
+from ctr_dask.selection.search import fit
 from ctr_dask.settings.loading import load_settings
-from ctr_dask.training.problem import fit
+from ctr_dask.training.family import Candidate
 from ctr_dask.workflow.job import Request, open_job
 
 QUICK = {"progress": "none", "features.bits": 16, "cluster.dashboard": False, "train.epochs": 1}
@@ -40,7 +41,7 @@ def train(frame, model, **options):
 
 def job_on(frame, **options):
     settings = load_settings(QUICK, {"label": "click", "columns.categories": ["user"], **options})
-    return open_job(Request(frame, settings, FAMILIES["boosted"]))
+    return open_job(Request(frame, settings, [Candidate(family_named("boosted"))]))
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +68,7 @@ def test_no_row_is_described_by_its_own_label():
 
     def described(frame):
         with job_on(frame, **{"split.ratios": (1, 0, 0)}) as job:
-            table = prepare_lesson(job.problem, Plan(None, "sgd", False)).train
+            table = tree_sample(job.problem, SamplePlan(None, family_named("sgd"), False)).train
         values = np.concatenate(table.values)
         return values[np.argsort(values[:, -2])]
 
@@ -81,10 +82,10 @@ def test_no_row_is_described_by_its_own_label():
 def test_rates_match_pandas_and_come_from_all_rows_despite_the_sample():
     frame = clicks(1000).assign(w=np.tile([1.0, 3.0], 500))
     with job_on(frame, **{"split.ratios": (1, 0, 0), "columns.weight": "w"}) as job:
-        fitted = fit(job.problem, [Candidate("tree", {"sample_rows": 150})])
+        fitted = fit(job.problem, [Candidate(family_named("tree"), {"sample_rows": 150})])
         rows = job.problem.train.on_sample("sample", lambda rows: rows)
-    assert 120 < fitted.record["training"]["rows_seen"] <= 150
-    assert "of the 1,000 training rows" in fitted.record["notes"][0]
+    assert 120 < fitted.training["rows_seen"] <= 150
+    assert "of the 1,000 training rows" in fitted.notes[0]
     found = fitted.scorer.inputs.table(rows, np.argsort(rows.positions))
     sums = frame.assign(seen=frame.w / 2, hits=frame.w / 2 * frame.click).groupby("site")
     seen, hits = sums.seen.transform("sum"), sums.hits.transform("sum")
@@ -96,9 +97,9 @@ def test_rates_match_pandas_and_come_from_all_rows_despite_the_sample():
 
 def test_a_callers_own_folds_stay_held_out():
     with job_on(clicks(1000)) as job:
-        inner = job.problem.train.where(folds=(0, 1), n_folds=5)
-        fitted = fit(replace(job.problem, train=inner), [Candidate("tree")])
-        assert fitted.record["training"]["rows_seen"] == inner.on_sample("sample", len)
+        inner = job.problem.train.fold(0, 5)[0]
+        fitted = fit(replace(job.problem, train=inner), [Candidate(family_named("tree"))])
+        assert fitted.training["rows_seen"] == inner.on_sample("sample", len)
 
 
 def test_workers_and_pieces_change_no_bit(tmp_path):
@@ -164,11 +165,11 @@ def test_a_grid_is_ranked_and_the_winner_is_refitted():
     assert nodes.depths.max() == 3
 
 
-def test_what_cannot_work_is_refused():
+def test_what_cannot_work_is_refused(boosted):
     with pytest.raises(InputError, match="strategy parallel"):
         train(clicks(200), "forest", strategy="parallel")
-    with job_on(clicks(200)) as job, pytest.raises(InputError, match="Train afresh"):
-        fit(replace(job.problem, start={}), [Candidate("boosted")])
+    with pytest.raises(InputError, match="train afresh"):
+        out_of_core_training(clicks(200), start=boosted[0])
 
 
 @pytest.mark.parametrize(

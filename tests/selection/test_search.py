@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from ctr_dask import InputError, run, tune
-from ctr_dask.selection import halving as race
+from ctr_dask.selection import halving
 from ctr_dask.selection.halving import hopeless
-from ctr_dask.training import epochs as incremental
+from ctr_dask.training import epochs
 
 QUICK = {"progress": "none", "features": {"bits": 16}, "cluster": {"dashboard": False}}
 ONCE = {**QUICK, "train": {"epochs": 1}}
@@ -34,8 +34,8 @@ def test_the_command_ranks_and_best_toml_repeats_the_winner(cli, log, tmp_path):
 
 
 def test_each_candidate_scores_as_it_does_alone_in_any_memory(log, monkeypatch):
-    prepare, calls = incremental.prepare, []
-    monkeypatch.setattr(incremental, "prepare", lambda p: calls.append(p) or prepare(p))
+    prepare, calls = epochs.compute_statistics, []
+    monkeypatch.setattr(epochs, "compute_statistics", lambda p: calls.append(p) or prepare(p))
     space = {"sgd": {"eta0": [0.1, 0.4]}, "adagrad": {"rate": [0.05]}}
     rows = table(tune(log, space=space, **ONCE))
     assert len(calls) == 1
@@ -46,7 +46,7 @@ def test_each_candidate_scores_as_it_does_alone_in_any_memory(log, monkeypatch):
 
 
 def test_halving_drops_the_hopeless_and_keeps_the_winner(log, monkeypatch):
-    monkeypatch.setattr(race, "FEWEST_ROWS", 1000)
+    monkeypatch.setattr(halving, "FEWEST_ROWS", 1000)
     space = {"adagrad": {"rate": [1e-5, 1e-4, 0.04, 0.08]}, "ftrl": {"rate": [1e-5]}}
     halved = tune(log, space=space, **ONCE)
     full = tune(log, space=space, tune={"halving": False}, **ONCE)

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from ctr_dask import InputError, load_settings
-from ctr_dask.families.registry import FAMILIES, Candidate
+from ctr_dask.families.registry import FAMILIES, family_named
 from ctr_dask.selection.space import search_candidates
 from ctr_dask.settings.loading import parse_assignments
 
 
 def candidates(**overrides):
-    return search_candidates(load_settings(None, overrides))
+    return search_candidates(load_settings(None, overrides), family_named)
 
 
 def values(found, name):
@@ -23,12 +23,12 @@ def test_the_plain_search_is_twelve_linear_candidates():
     assert {candidate.name for candidate in found} == {"sgd", "adagrad", "ftrl"}
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [family.name for family in FAMILIES])
 def test_a_default_grid_holds_the_model_that_run_trains(name):
     found = candidates(model=name)
     assert {candidate.name for candidate in found} == {name}
-    usual = Candidate(name).build(1).get_params()
-    assert usual in [candidate.build(1).get_params() for candidate in found]
+    usual = family_named(name).build({}).get_params()
+    assert usual in [candidate.family.build(candidate.params).get_params() for candidate in found]
 
 
 def test_a_grid_crosses_lists_and_ranges():

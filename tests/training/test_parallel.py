@@ -12,18 +12,20 @@ from sklearn.linear_model import LogisticRegression, Perceptron
 import ctr_dask
 from ctr_dask.cluster.tasks import WorkLostError, merge_all
 from ctr_dask.errors import InputError
-from ctr_dask.families.registry import Candidate
+from ctr_dask.families.registry import family_named
 from ctr_dask.models.online.base import merge
+from ctr_dask.selection.search import fit
 from ctr_dask.settings.loading import load_settings
 from ctr_dask.training.checkpoint import Checkpoint
-from ctr_dask.training.parallel import lbfgs as full_batch
-from ctr_dask.training.parallel import shards
-from ctr_dask.training.parallel import trainer as parallel
-from ctr_dask.training.parallel.merging import NarrowBlock, Replica
+from ctr_dask.training.family import Candidate
+from ctr_dask.training.parallel import lbfgs, shards
+from ctr_dask.training.parallel.replica import NarrowBlock, Replica
+from ctr_dask.training.parallel.trainer import ShardedTrainer
 from ctr_dask.workflow.job import Request, open_job
 
 QUIET = {"progress": "none", "cluster.dashboard": False, "features.bits": 16}
 PARALLEL = QUIET | {"strategy": "parallel", "train.shards": 3}
+SGD = [Candidate(family_named("sgd"))]
 
 
 class KilledError(Exception):
@@ -52,7 +54,7 @@ def undisturbed(log):
 
 @pytest.fixture
 def problem(log):
-    with open_job(Request(log, load_settings(None, PARALLEL), Candidate("sgd").family)) as job:
+    with open_job(Request(log, load_settings(None, PARALLEL), SGD)) as job:
         yield job.problem
 
 
@@ -72,8 +74,9 @@ def test_each_shard_takes_rows_from_all_over_the_log():
 
 @pytest.mark.parametrize("model", ["adagrad", "ftrl", "fm", "ffm"])
 def test_narrow_copies_merge_as_whole_ones_do(problem, model):
-    trainer = parallel.ShardedTrainer(problem, 3)
-    recipe, learner = trainer.feed(Candidate(model)).recipe, trainer.start(Candidate(model)).learner
+    trainer = ShardedTrainer(problem)
+    candidate = Candidate(family_named(model))
+    recipe, learner = trainer.feed(candidate).recipe, trainer.learner(candidate)
     rows = problem.train.on_sample("load", lambda sample: sample, rows=3000)
     first, *indexes = np.array_split(np.arange(len(rows)), 3)
     learner.partial_fit(recipe.block(rows, first))
@@ -91,7 +94,7 @@ def test_narrow_copies_merge_as_whole_ones_do(problem, model):
         replica.take_over(0, merge_all(*changes), True)
 
 
-def test_the_finish_reaches_the_optimum_of_scikit_learn(tmp_path, monkeypatch):
+def test_lbfgs_reaches_the_optimum_of_scikit_learn(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     site, ad, weight = rng.integers(0, 30, 3000), rng.integers(0, 9, 3000), rng.random(3000) + 0.1
     click = rng.random(3000) < 0.1 + 0.4 * (site % 2) + 0.03 * ad
@@ -99,15 +102,15 @@ def test_the_finish_reaches_the_optimum_of_scikit_learn(tmp_path, monkeypatch):
     frame.astype({"site": str, "ad": str}).to_parquet(tmp_path / "log.parquet")
     columns = {"label": "click", "columns.weight": "w", "columns.categories": ["site", "ad"]}
     settings = load_settings(None, PARALLEL | columns)
-    monkeypatch.setattr(full_batch, "BLIND_ITERATIONS", 40)
-    with open_job(Request(tmp_path / "log.parquet", settings, Candidate("sgd").family)) as job:
+    monkeypatch.setattr(lbfgs, "BLIND_ITERATIONS", 40)
+    with open_job(Request(tmp_path / "log.parquet", settings, SGD)) as job:
         problem = replace(job.problem, validation=None)
-        scorer = parallel.fit(problem, [Candidate("sgd")]).scorer
+        scorer = fit(problem, SGD).scorer
         rows = problem.train.on_sample("load", lambda sample: sample)
     matrix = scorer.featurizer.matrix(rows, np.arange(len(rows)))
     X, weight = matrix.to_scipy(len(scorer.weights)), rows["weight"] / rows["weight"].mean()
     X = X[:, np.unique(X.indices)].astype(float)
-    oracle = LogisticRegression(C=1 / full_batch.RIDGE, tol=1e-9).fit(X, rows["label"], weight)
+    oracle = LogisticRegression(C=1 / lbfgs.RIDGE, tol=1e-9).fit(X, rows["label"], weight)
     np.testing.assert_allclose(
         scorer.of_matrix(matrix)[:, 0], oracle.decision_function(X), atol=2e-3
     )
@@ -122,14 +125,14 @@ def test_the_model_does_not_depend_on_threads_or_block_size(log, undisturbed, mo
 
 @pytest.mark.parametrize(
     ("model", "owner", "method", "rows"),
-    [("fm", shards.Shards, "ranges", "subset"), ("sgd", full_batch.Objective, "__call__", "train")],
+    [("fm", shards.Shards, "ranges", "dataset"), ("sgd", lbfgs.Objective, "__call__", "train")],
 )
 def test_a_killed_worker_costs_only_time(log, undisturbed, monkeypatch, model, owner, method, rows):
     original, calls = getattr(owner, method), count()
 
     def disturbed(self, *args):
         if next(calls) == 4:
-            pids = getattr(self, rows).stored.session.client.run(os.getpid)
+            pids = getattr(self, rows).encoded.session.client.run(os.getpid)
             psutil.Process(min(set(pids.values()) - {os.getpid()})).kill()
         return original(self, *args)
 

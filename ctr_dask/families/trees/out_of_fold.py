@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ctr_dask.dataset.dataset import Chunks, Subset
-from ctr_dask.dataset.split import Selection, scatter
-from ctr_dask.families.registry import Candidate
+from ctr_dask.dataset.dataset import Chunks
+from ctr_dask.dataset.split import scatter
 from ctr_dask.features.rates import TokenCounts, weights_of
 from ctr_dask.features.rows import Rows
 from ctr_dask.models.trees.estimators import Table
 from ctr_dask.scoring.scorers import MatrixScorer
 from ctr_dask.scoring.trees import TreeInputs
-from ctr_dask.training.problem import Problem, fit
+from ctr_dask.selection.search import fit
+from ctr_dask.training.family import Candidate, Streaming
+from ctr_dask.training.problem import Problem
 
 N_FOLDS = 5
 # Streams of the hash, clear of the split's own: a caller may be cross-validating already.
@@ -25,16 +26,16 @@ VALIDATION_SHARE = 0.15  # Of the sample's size.
 
 
 @dataclass(frozen=True)
-class Plan:
+class SamplePlan:
     """What decides the table. Candidates with equal plans share one."""
 
     sample_rows: int | None
-    linear: str | None
+    linear: Streaming | None
     numbers_only: bool
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TreeSample:
     """What trees learn from, and the inputs, from all training rows, that they will score with.
 
     Attributes
@@ -54,29 +55,7 @@ class Lesson:
     epochs: int | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Fold(Selection):
-    """Of the rows that `within` picks, those of one hashed fold, or those of all the others."""
-
-    within: Selection
-    number: int
-    inside: bool
-
-    @classmethod
-    def of(cls, subset: Subset, number: int, inside: bool) -> Subset:
-        within = subset.selection
-        fold = cls(
-            within.splitter, nonclicks=within.nonclicks, within=within, number=number, inside=inside
-        )
-        return replace(subset, selection=fold)
-
-    def index(self, rows: Rows) -> np.ndarray:
-        index = self.within.index(rows)
-        hashes = self.splitter.hashes(rows.positions, rows.get("key"), INNER_FOLDING)[index]
-        return index[(hashes % np.uint64(N_FOLDS) == self.number) == self.inside]
-
-
-def prepare_lesson(problem: Problem, plan: Plan) -> Lesson:
+def tree_sample(problem: Problem, plan: SamplePlan) -> TreeSample:
     """Sample the training rows fold by fold, each with inputs learned from the other folds.
 
     A large log fills the sample from its first fold, and so needs only one extra linear model.
@@ -89,30 +68,29 @@ def prepare_lesson(problem: Problem, plan: Plan) -> Lesson:
     del counts  # Large, as is each fold's.
     wanted = plan.sample_rows or min(SAMPLE_ROWS, SAMPLE_BYTES // (4 * inputs.width))
 
-    train = problem.settings.train.model_copy(update={"epochs": epochs})
-    settings = problem.settings.model_copy(update={"train": train})
     folds: list[Table] = []
     for number in range(N_FOLDS):
         room = wanted - sum(len(fold.labels) for fold in folds)
         if n_rows > wanted and room < (1 - FULL_ENOUGH) * wanted:
             break
-        checkpoint = problem.checkpoint.named(f"{problem.checkpoint.name}-fold{number}")
-        others = Problem(settings, Fold.of(problem.train, number, False), None, checkpoint)
+        rest, fold = problem.train.fold(number, N_FOLDS, INNER_FOLDING)
+        others = replace(problem.nested(f"fold{number}"), train=rest, validation=None).with_epochs(
+            epochs
+        )
         counts = _count(others, plan, unit)
         unaware, _ = _learn_inputs(others, plan, counts, inputs)
         share = min(1.0, room / max(n_rows - counts.rows, 1))
         del counts
-        fold = Fold.of(problem.train, number, True)
         args = unaware, unit, share, problem.settings.seed
         folds.append(fold.scan("sample", _Sample.of, *args).first(room))
 
     validation = None
     if problem.validation is not None and plan.linear:
         most = round(VALIDATION_SHARE * max(wanted, SAMPLE_ROWS // 10))
-        read = round(most / max(problem.validation.selection.share, VALIDATION_SHARE))
-        how = inputs, unit, most, problem.train.selection.nonclicks
+        read = round(most / max(problem.validation.share, VALIDATION_SHARE))
+        how = inputs, unit, most, problem.train.nonclicks
         validation = problem.validation.on_sample("sample", _held_out, *how, rows=read)
-    return Lesson(Table.join(folds), validation, inputs, n_rows, labels, click_rate, epochs)
+    return TreeSample(Table.join(folds), validation, inputs, n_rows, labels, click_rate, epochs)
 
 
 def _weighted(problem: Problem) -> bool:
@@ -124,17 +102,17 @@ def _mean_weight(sample: Rows) -> float:
     return float(weights.mean()) if len(weights) else 1.0
 
 
-def _count(problem: Problem, plan: Plan, unit: float) -> TokenCounts:
+def _count(problem: Problem, plan: SamplePlan, unit: float) -> TokenCounts:
     encoding, bits = problem.encoding, problem.settings.features.bits
     if plan.numbers_only:
         bits = 0
     elif not encoding.bags:  # A small log needs few slots.
-        bits = min(bits, (4 * problem.train.stored.n_rows * len(encoding.tokens)).bit_length())
+        bits = min(bits, (4 * problem.train.source.n_rows * len(encoding.tokens)).bit_length())
     return problem.train.scan("statistics", TokenCounts.of, bits, unit)
 
 
 def _learn_inputs(
-    problem: Problem, plan: Plan, counts: TokenCounts, like: TreeInputs | None = None
+    problem: Problem, plan: SamplePlan, counts: TokenCounts, like: TreeInputs | None = None
 ) -> tuple[TreeInputs, int | None]:
     """The inputs that the problem's training rows give, and the linear model's epochs."""
     encoding, rates = problem.encoding, None if plan.numbers_only else counts.rates()
@@ -146,11 +124,10 @@ def _learn_inputs(
         odds = np.array([math.log(counts.click_rate / (1 - counts.click_rate))])
         constant = MatrixScorer(like.linear.featurizer, np.zeros_like(like.linear.weights), odds)
         return replace(inputs, linear=constant), None
-    checkpoint = problem.checkpoint.named(f"{problem.checkpoint.name}-{plan.linear}")
     candidate = Candidate(plan.linear, numbers_only=plan.numbers_only)
-    fitted = fit(replace(problem, checkpoint=checkpoint), [candidate])
-    assert isinstance(fitted.scorer, MatrixScorer)
-    return replace(inputs, linear=fitted.scorer), fitted.record["training"]["epochs"]
+    trial = fit(problem.nested(plan.linear.name), [candidate])
+    assert isinstance(trial.scorer, MatrixScorer)
+    return replace(inputs, linear=trial.scorer), trial.training["epochs"]
 
 
 def _tabulate(rows: Rows, index: np.ndarray, inputs: TreeInputs, unit: float) -> Table:

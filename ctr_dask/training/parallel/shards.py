@@ -15,7 +15,7 @@ from ctr_dask.cluster.tasks import ahead
 from ctr_dask.dataset.blocks import STRATA, mixed_blocks
 from ctr_dask.training.chain import Feed, Progress
 from ctr_dask.training.learner import Learner
-from ctr_dask.training.parallel.merging import NarrowBlock, Replica
+from ctr_dask.training.parallel.replica import NarrowBlock, Replica
 
 WANTED_ROUNDS = 24  # Fewer lose accuracy. More are spent on merging.
 FEWEST_ROWS = 400  # In a shard's block, below which its tasks cost more than its rows.
@@ -36,12 +36,12 @@ class Shards(Feed):
     def dealt(cls, feed: Feed, count: int) -> "Shards":
         by_memory = feed.n_blocks / max(BLOCKS_A_ROUND, count / SHARDS_A_BLOCK)
         wanted = min(WANTED_ROUNDS, feed.n_rows / count / FEWEST_ROWS)
-        return cls(feed.subset, feed.recipe, feed.n_rows, math.ceil(max(by_memory, wanted)), count)
+        return cls(feed.dataset, feed.recipe, feed.n_rows, math.ceil(max(by_memory, wanted)), count)
 
     def ranges(self, step: int) -> list[np.ndarray]:
         """The stripes of the log that each shard learns in round `step`."""
-        seed = self.subset.selection.splitter.seed
-        return deal(self.subset.stored.n_rows, self.count, self.n_blocks, seed, step)
+        seed = self.dataset.splitter.seed
+        return deal(self.dataset.source.n_rows, self.count, self.n_blocks, seed, step)
 
     def turns(self, step: int) -> list[range]:
         """The shards that train at once, turn after turn, in round `step`.
@@ -55,11 +55,53 @@ class Shards(Feed):
         """For each shard, the worker that has most of its rows, among those with time for it."""
         given, places = dict.fromkeys(threads, 0), []
         for stripes in ranges:
-            held = {shelf.worker: len(shelf) for shelf in self.subset.stored.shelves(stripes)}
+            held = self.dataset.encoded.rows_by_worker(stripes)
             *_, best = min((given[w] // threads[w], -held.get(w, 0), w) for w in threads)
             given[best] += 1
             places.append(best)
         return places
+
+    def stretch(
+        self, learners: list[Learner], stop: int, seconds: float, progress: Progress
+    ) -> list[Learner]:
+        tasks = self.dataset.encoded.tasks
+        threads = self.dataset.encoded.session.workers()
+        # Each worker keeps its own copy up to date, so that only changes travel.
+        shared, recipe = tasks.share(Replica(learners, self.n_blocks)), tasks.share(self.recipe)
+        replicas = {w: tasks.submit("train", copy.deepcopy, shared, on=w, rank=2) for w in threads}
+        del shared
+        deadline, versions = time.monotonic() + seconds, count()
+
+        def changes(
+            step: int, turn: range, ranges: list[np.ndarray], version: int
+        ) -> Iterator[Future]:
+            epoch, ranges = step // self.n_blocks, [ranges[shard] for shard in turn]
+            load = self.dataset.blocks(ranges, epoch, NarrowBlock.of, recipe)
+            for at, (shard, w) in enumerate(zip(turn, self.places(ranges, threads), strict=True)):
+                block = load(at, w) if np.diff(ranges[at]).any() else None
+                args = replicas[w], version, block, len(turn), shard == step % self.count
+                yield tasks.submit("train", Replica.changes, *args, on=w, rank=1)
+
+        def rounds() -> Iterator[list[Future]]:
+            for step in range(learners[0].step, stop):
+                ranges = self.ranges(step)
+                for turn in self.turns(step):
+                    version = next(versions)
+                    merged = tasks.merge_tree("merge", changes(step, turn, ranges, version))
+                    for w in threads:
+                        args = replicas[w], version, merged, turn.stop == self.count
+                        replicas[w] = tasks.submit("merge", Replica.take_over, *args, on=w, rank=2)
+                    del merged, args
+                yield [tasks.submit("train", _news, replicas[w], on=w, rank=3) for w in threads]
+                if time.monotonic() >= deadline:
+                    return
+
+        # The next round's blocks load while this one merges.
+        for news in ahead(rounds(), 1):
+            for each in news:
+                tasks.finish(each)
+            progress.show(*tasks.fetch(news[0]))
+        return tasks.fetch(replicas[min(replicas)]).learners
 
 
 def deal(n_rows: int, n_shards: int, n_rounds: int, seed: int, step: int) -> list[np.ndarray]:
@@ -76,49 +118,6 @@ def deal(n_rows: int, n_shards: int, n_rounds: int, seed: int, step: int) -> lis
     blocks = _plan(n_rows, n_rounds * together, seed, epoch)[number * together :][:together]
     stripes = blocks.swapaxes(0, 1).reshape(-1, 2)
     return [stripes[shard::n_shards] for shard in range(n_shards)]
-
-
-def stretch(
-    learners: list[Learner], shards: Shards, stop: int, seconds: float, progress: Progress
-) -> list[Learner]:
-    """Train for about `seconds`, and fetch the learners."""
-    subset, tasks = shards.subset, shards.subset.stored.tasks
-    threads = subset.stored.session.workers()
-    # Each worker keeps its own copy up to date, so that only changes travel.
-    shared, recipe = tasks.share(Replica(learners, shards.n_blocks)), tasks.share(shards.recipe)
-    replicas = {w: tasks.submit("train", copy.deepcopy, shared, on=w, rank=2) for w in threads}
-    del shared
-    deadline, versions = time.monotonic() + seconds, count()
-
-    def changes(step: int, turn: range, ranges: list[np.ndarray], version: int) -> Iterator[Future]:
-        epoch, ranges = step // shards.n_blocks, [ranges[shard] for shard in turn]
-        for shard, stripes, w in zip(turn, ranges, shards.places(ranges, threads), strict=True):
-            block = None
-            if np.diff(stripes).any():
-                block = subset.block("load", stripes, epoch, w, NarrowBlock.of, recipe)
-            args = replicas[w], version, block, len(turn), shard == step % shards.count
-            yield tasks.submit("train", Replica.changes, *args, on=w, rank=1)
-
-    def rounds() -> Iterator[list[Future]]:
-        for step in range(learners[0].step, stop):
-            ranges = shards.ranges(step)
-            for turn in shards.turns(step):
-                version = next(versions)
-                merged = tasks.merge_tree("merge", changes(step, turn, ranges, version))
-                for w in threads:
-                    args = replicas[w], version, merged, turn.stop == shards.count
-                    replicas[w] = tasks.submit("merge", Replica.take_over, *args, on=w, rank=2)
-                del merged, args
-            yield [tasks.submit("train", _news, replicas[w], on=w, rank=3) for w in threads]
-            if time.monotonic() >= deadline:
-                return
-
-    # The next round's blocks load while this one merges.
-    for news in ahead(rounds(), 1):
-        for each in news:
-            tasks.finish(each)
-        progress.show(*tasks.fetch(news[0]))
-    return tasks.fetch(replicas[min(replicas)]).learners
 
 
 def _news(replica: Replica) -> tuple[int, dict[str, float]]:

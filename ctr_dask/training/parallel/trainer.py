@@ -1,98 +1,59 @@
 """The parallel trainer: shards that merge in rounds, and L-BFGS to finish linear models."""
 
 import time
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import replace
+from typing import cast
 
-from ctr_dask.errors import InputError
-from ctr_dask.families.registry import Candidate
-from ctr_dask.training.epochs import Trainer, Trial
-from ctr_dask.training.parallel import shards
-from ctr_dask.training.parallel.lbfgs import finish
-from ctr_dask.training.parallel.merging import allocate
-from ctr_dask.training.problem import Fitted, Problem
-
-LINEAR, FACTORIZED = ("sgd", "adagrad", "ftrl"), ("fm", "ffm")
-# Merging relies on a step of known length, and the finish on the log loss.
-SGD_NEEDS = {"loss": "log_loss", "learning_rate": "constant", "average": False}
-SGD_NEEDS |= {"fit_intercept": True, "class_weight": None}
-
-
-@dataclass(eq=False)
-class ShardedTrial(Trial):
-    """Once a linear model is finished, `scores` and `passes` are those of the finish."""
-
-    scores: dict[str, Any] = field(default_factory=dict)
-    passes: int = 0
-
-    def standing(self) -> tuple[Candidate, dict[str, Any], int]:
-        candidate, scores, rows_seen = super().standing()
-        return candidate, scores | self.scores, rows_seen
+from ctr_dask.scoring.scorers import MatrixScorer
+from ctr_dask.training.epochs import Trainer, Training
+from ctr_dask.training.family import Candidate, Streaming, Trial
+from ctr_dask.training.learner import Learner
+from ctr_dask.training.parallel.lbfgs import minimise
+from ctr_dask.training.parallel.merging import LinearMerger
+from ctr_dask.training.parallel.shards import Shards
 
 
 class ShardedTrainer(Trainer):
-    """A trainer whose every step is a round of `n_shards` shards."""
+    """A trainer whose every step is a round of `train.shards` shards."""
 
-    stretch = staticmethod(shards.stretch)
+    def most_epochs(self, candidate: Candidate[Streaming]) -> int:
+        if isinstance(candidate.family.merger, LinearMerger):
+            return self.problem.settings.train.epochs or 1
+        return super().most_epochs(candidate)
 
-    def __init__(self, problem: Problem, n_shards: int) -> None:
-        super().__init__(problem)
-        self.n_shards = n_shards
+    def feed(self, candidate: Candidate[Streaming]) -> Shards:
+        key = "shards", id(feed := super().feed(candidate))
+        count = self.problem.settings.train.shards or 1
+        return cast(Shards, self._feeds.setdefault(key, Shards.dealt(feed, count)))
 
-    def feed(self, candidate: Candidate) -> shards.Shards:
-        return shards.Shards.dealt(super().feed(candidate), self.n_shards)
+    def learner(self, candidate: Candidate[Streaming]) -> Learner:
+        learner = super().learner(candidate)
+        learner.merger = candidate.family.merger
+        learner.allocate(self.statistics.featurizer.n_columns)  # All shards start alike.
+        return learner
 
-    def start(self, candidate: Candidate, saved: dict[str, Any] | None = None) -> ShardedTrial:
-        saved = dict(saved or {})
-        finished = saved.pop("scores", {}), saved.pop("passes", 0)
-        trial = super().start(candidate, saved or None)
-        allocate(trial.learner, self.prepared.featurizer.n_columns)
-        return ShardedTrial(**vars(trial), scores=finished[0], passes=finished[1])
-
-    def finish(self, trial: ShardedTrial) -> None:
-        """Replace the trial's best linear model by a better one."""
-        recipe = self.feed(trial.candidate).recipe
-        origin = recipe.scorer(self.start(trial.candidate).learner.estimator)
-        done = finish(self.problem, self.prepared, recipe, trial.best, origin)
-        trial.best, trial.best_order = done.learner, list(done.verdict.order)
-        trial.scores, trial.passes = done.verdict.scores(), done.passes
-
-
-def fit(problem: Problem, candidates: list[Candidate]) -> Fitted:
-    for candidate in candidates:
-        _check(candidate, problem)
-    settings, saved_at = problem.settings.train, time.monotonic()
-    n_shards = settings.shards or 1
-    saved = problem.checkpoint.load()
-    trainer = ShardedTrainer(problem, n_shards)
-    trials = trainer.resume(candidates, saved)
-    if linear := candidates[0].name in LINEAR:
-        trainer.most_epochs = settings.epochs or 1
-    trainer.run_epochs(list(trials), ranking=len(trials) > 1 and not linear)
-    for trial in trials:
-        if linear and not trial.passes:
-            if time.monotonic() - saved_at >= settings.checkpoint_seconds:
-                problem.checkpoint.save([each.saved() for each in trials])
+    def train(self, trainings: list[Training]) -> None:
+        problem, saved_at = self.problem, time.monotonic()
+        super().train(trainings)
+        for training in trainings:
+            candidate, merger = training.candidate, training.candidate.family.merger
+            if not isinstance(merger, LinearMerger) or training.passes or training.dropped:
+                continue
+            if time.monotonic() - saved_at >= problem.settings.train.checkpoint_seconds:
+                problem.checkpoint.save([each.saved() for each in trainings])
                 saved_at = time.monotonic()
-            trainer.finish(trial)
+            recipe, learners = self.feed(candidate).recipe, (self.learner(candidate), training.best)
+            origin, start = (cast(MatrixScorer, self.scorer(candidate, x)) for x in learners)
+            training.best, validation, training.passes = minimise(
+                problem, self.statistics, recipe, merger, training.best, origin, start
+            )
+            training.validation, training.scores = None, validation.scores()
 
-    winner, fitted = min(trials, key=lambda trial: trial.best_order), trainer.best(trials)
-    fitted.record["training"] |= {
-        "shards": n_shards,
-        "rounds": winner.learner.step,
-        "passes": len(winner.epochs) + winner.passes,
-    }
-    return fitted
-
-
-def _check(candidate: Candidate, problem: Problem) -> None:
-    reason = None
-    if candidate.estimator is not None or candidate.name not in LINEAR + FACTORIZED:
-        reason = f"merges only {', '.join(LINEAR + FACTORIZED)}, not {candidate.name}"
-    elif candidate.name == "sgd":
-        given = candidate.build(1, problem.settings.features.recipe == "course").get_params()
-        for name, needed in SGD_NEEDS.items():
-            if given[name] != needed:
-                reason = f"needs model.{name} to be {needed!r}, not {given[name]!r}"
-    if reason:
-        raise InputError(f"--strategy parallel {reason}. Use --strategy sequential.")
+    def trial(self, training: Training) -> Trial:
+        trial = super().trial(training)
+        rounds = {
+            "shards": self.feed(training.candidate).count,
+            "rounds": training.learner.step,
+            "passes": len(training.epochs) + training.passes,
+        }
+        return replace(trial, training=trial.training | rounds)

@@ -1,7 +1,6 @@
 """The statistics stage: from training rows to a finished featurizer."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ ENOUGH_ROWS = 6_000_000
 
 
 @dataclass(frozen=True)
-class Prepared:
+class TrainingStatistics:
     """A featurizer, and what is known of the training rows.
 
     Attributes
@@ -39,14 +38,10 @@ class Prepared:
         rare = self.featurizer.rare
         return self.counts if rare is None else np.where(rare, 0, self.counts)
 
-    def saved(self) -> dict[str, Any]:
-        return {"featurizer": self.featurizer.saved(), "counts": self.counts}
 
-
-def prepare(problem: Problem) -> Prepared:
+def compute_statistics(problem: Problem) -> TrainingStatistics:
     """Scan the training rows, once, or twice if rare tokens are folded."""
     features, train, start = problem.settings.features, problem.train, problem.start
-
     # A minimum count needs exact counts. Step sizes and scaling do not.
     one_in = (
         int(np.clip(train.expected_rows // ENOUGH_ROWS, 1, 8)) if features.min_count == 1 else 1
@@ -58,13 +53,13 @@ def prepare(problem: Problem) -> Prepared:
     if start is None:
         featurizer = train.on_sample("statistics", draft_featurizer, problem.encoding, features)
     else:
-        featurizer = replace(Featurizer.restore(start["featurizer"]), rare=None)
+        featurizer = replace(start.featurizer, rare=None)
     statistics = scan(featurizer)
     problem.check_labels(statistics.label_weights)
     if start is None:
         featurizer, counts = with_moments(featurizer, statistics.moments), statistics.counts.copy()
     else:
-        counts = np.add(statistics.counts, start["counts"], dtype=np.int64)
+        counts = np.add(statistics.counts, start.counts, dtype=np.int64)
     if features.min_count > 1:
         featurizer = with_rare_folded(featurizer, counts, features.min_count)
         counts[featurizer.shared] += scan(featurizer).counts[featurizer.shared]
@@ -72,4 +67,4 @@ def prepare(problem: Problem) -> Prepared:
     if problem.encoding.schema.named("weight"):
         # The last bits of a sum of fractions depend on which worker held which rows.
         labels = labels.astype(np.float32).astype(np.float64)
-    return Prepared(featurizer, statistics.rows, labels, counts)
+    return TrainingStatistics(featurizer, statistics.rows, labels, counts)

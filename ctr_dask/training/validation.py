@@ -1,14 +1,14 @@
-"""Scoring held-out rows of a stored log: to choose, to calibrate and to report."""
+"""Scoring held-out rows to choose, to calibrate and to report."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ctr_dask.dataset.dataset import Chunks, Subset
-from ctr_dask.dataset.split import Selection
-from ctr_dask.families.registry import Candidate
+from ctr_dask.dataset.dataset import Chunks, Dataset
+from ctr_dask.dataset.filters import AnyOf, picked
+from ctr_dask.dataset.source import Filters
 from ctr_dask.metrics.calibration import MarginHistogram
 from ctr_dask.scoring.judge import Facts, Judge
 from ctr_dask.scoring.link import Link
@@ -20,13 +20,13 @@ ENOUGH_OF_A_CLASS = 250_000
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Validation:
     """How a model does on validation rows.
 
     Attributes
     ----------
     loss
-        The log loss after calibration, or for amounts the RMSE. None if there were no rows.
+        The log loss after calibration, or for regression the RMSE. None if there were no rows.
     metrics
         All metrics, before calibration.
     link
@@ -54,10 +54,12 @@ def judge_for(problem: Problem, prior: Sequence[float]) -> Judge:
     return Judge(problem.encoding.schema, settings.evaluate, prior, settings.train.logged_nonclicks)
 
 
-def validate(problem: Problem, scorers: Sequence[Scorer], prior: Sequence[float]) -> list[Verdict]:
+def validate(
+    problem: Problem, scorers: Sequence[Scorer], prior: Sequence[float]
+) -> list[Validation]:
     """Calibrate and score several models in one pass over the problem's validation rows."""
     if problem.validation is None:
-        return [Verdict(None, {}, problem.link)] * len(scorers)
+        return [Validation(None, {}, problem.link)] * len(scorers)
     judge, validation = judge_for(problem, prior), problem.validation
     calibrate = problem.settings.train.calibrate and judge.schema.task == "binary"
     rarest = min(prior) if problem.n_classes else 0.25
@@ -66,35 +68,26 @@ def validate(problem: Problem, scorers: Sequence[Scorer], prior: Sequence[float]
     share = 2.0 ** np.ceil(np.log2(ENOUGH_OF_A_CLASS / max(expected, 1)))
     args = list(scorers), problem.link, judge, calibrate
     cost = len(scorers) * max(1, problem.n_classes - 1)
-    verdicts = []
+    scored = []
     for found in validation.scan("validate", _try_out, *args, share=share, cost=cost):
         metrics, link = judge.result(found["all"]), problem.link
         loss = metrics["rmse" if link.task == "regression" else "log_loss"]
         if calibrate:
             line = found["margins"].fit()
             loss, link = found["margins"].log_loss(*line), link.then(*line)
-        verdicts.append(Verdict(loss, metrics, link))
-    return verdicts
-
-
-def search_table(ranked: Sequence[tuple[Candidate, Mapping[str, Any], int]]) -> dict[str, Any]:
-    """The `search` section, from each candidate, its scores and the rows it saw, best first."""
-    rows = [
-        {"rank": rank, "model": candidate.name, "params": dict(candidate.params), **scores}
-        | {"rows_seen": rows_seen, "dropped": False}
-        for rank, (candidate, scores, rows_seen) in enumerate(ranked, start=1)
-    ]
-    return {"score": "rmse" if "rmse" in rows[0] else "log_loss", "candidates": rows}
+        scored.append(Validation(loss, metrics, link))
+    return scored
 
 
 def summarise(
-    subsets: Mapping[str, Subset], scorer: Scorer, link: Link, judge: Judge
+    datasets: Mapping[str, Dataset], scorer: Scorer, link: Link, judge: Judge
 ) -> dict[str, dict[str, Any]]:
-    """The `Judge.summaries` of each named subset of one stored log, in one pass."""
-    selections = {name: subset.selection for name, subset in subsets.items()}
-    everything = next(iter(subsets.values())).where(parts=None, n_folds=0)
-    args = selections, scorer, link, judge
-    return everything.scan("evaluate", _summarise, *args, cost=max(1, len(judge.prior) - 1))
+    """The `Judge.summaries` of each named dataset of one log, in one pass."""
+    filters = {name: dataset.filters for name, dataset in datasets.items()}
+    first, *others = datasets.values()
+    either = replace(first, filters=(AnyOf(tuple(filters.values())),)) if others else first
+    args = filters, scorer, link, judge
+    return either.scan("evaluate", _summarise, *args, cost=max(1, len(judge.prior) - 1))
 
 
 def _try_out(
@@ -115,13 +108,13 @@ def _try_out(
 
 
 def _summarise(
-    chunks: Chunks, selections: dict[str, Selection], scorer: Scorer, link: Link, judge: Judge
+    chunks: Chunks, filters: dict[str, Filters], scorer: Scorer, link: Link, judge: Judge
 ) -> dict[str, dict[str, Any]]:
-    facts: dict[str, list[Facts]] = {name: [] for name in selections}
-    predictions: dict[str, list[np.ndarray]] = {name: [] for name in selections}
+    facts: dict[str, list[Facts]] = {name: [] for name in filters}
+    predictions: dict[str, list[np.ndarray]] = {name: [] for name in filters}
     for rows, _ in chunks:
-        for name, selection in selections.items():
-            index = selection.index(rows)
+        for name, own in filters.items():
+            index = picked(own, rows)
             facts[name].append(judge.facts(rows, index))
             predictions[name].append(link(scorer.margins(rows, index)))
     return {n: judge.summaries(_join(facts[n]), np.concatenate(predictions[n])) for n in facts}

@@ -1,0 +1,80 @@
+"""Factorization machines, plain and field-aware."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ctr_dask import models
+from ctr_dask.families.online import NEAR, Online, TableMerger
+from ctr_dask.settings.tune import Range
+from ctr_dask.training.family import Params
+from ctr_dask.training.parallel.kernels import put_rows
+from ctr_dask.training.problem import Problem
+from ctr_dask.training.statistics import TrainingStatistics
+
+FEWEST_ROWS = 20  # In which a column must occur to learn a vector of its own.
+
+
+class FactorMerger(TableMerger):
+    def narrow(self, whole: Any, columns: np.ndarray, together: int = 1) -> Any:
+        narrow, owners = super().narrow(whole, columns), whole.owners_.take(columns)
+        rows = _vector_rows(whole, owners)
+        narrow.vectors_ = whole.vectors_.take(rows, axis=0)
+        # Averaging leaves a frequent column's vector a share of its steps, so they grow to make
+        # up for it. A rare column's accumulator is near 0, and its steps stay as they are.
+        narrow.squares_ = whole.squares_[rows] / np.float32(together**2)
+        owners[owners >= 0] = np.arange(whole.n_fields_, len(rows))
+        narrow.owners_, narrow.factor_columns = owners, None
+        return narrow
+
+    def keys(self, narrow: Any, keys: np.ndarray) -> dict[str, np.ndarray]:
+        shared = np.arange(-narrow.n_fields_, 0, dtype=np.int32)
+        return {"linear": keys, "vectors": np.append(shared, keys[:-1][narrow.owners_ >= 0])}
+
+    def widen(self, narrow: Any, whole: Any, columns: np.ndarray) -> None:
+        super().widen(narrow, whole, columns)
+        rows = _vector_rows(whole, whole.owners_.take(columns))
+        put_rows(whole.vectors_, rows, narrow.vectors_)
+        whole.squares_[rows] = narrow.squares_
+
+
+class FM(Online):
+    name = "fm"
+    space: ClassVar = {
+        "factor_rate": NEAR,
+        "factor_alpha": Range(low=0.25, high=4.0, log=True, steps=3),
+    }
+    set_by_training = frozenset({"factor_columns", "n_fields"})
+    rates = ("factor_rate", "rate")
+    fixed = ("factors",)
+    merger = FactorMerger()
+
+    def new(self, params: Params, course: bool) -> Any:
+        return models.FMClassifier()
+
+    def prepare(self, estimator: Any, problem: Problem, statistics: TrainingStatistics) -> None:
+        counts, most = statistics.live_counts(), problem.settings.features.factor_slots
+        columns = np.flatnonzero(counts >= FEWEST_ROWS)
+        estimator.factor_columns = columns[np.argsort(-counts[columns], kind="stable")][:most]
+        estimator.n_fields = statistics.featurizer.n_fields
+
+    def model_bytes(self, estimator: Any, n_columns: int, outputs: int) -> int:
+        vectors = len(estimator.factor_columns) * self.vectors_a_column(estimator)
+        return 12 * n_columns + 4 * vectors * (estimator.factors + 1)
+
+    def vectors_a_column(self, estimator: Any) -> int:
+        return 1
+
+
+class FFM(FM):
+    name = "ffm"
+
+    def new(self, params: Params, course: bool) -> Any:
+        return models.FFMClassifier()
+
+    def vectors_a_column(self, estimator: Any) -> int:
+        return estimator.n_fields
+
+
+def _vector_rows(whole: Any, owners: np.ndarray) -> np.ndarray:
+    return np.append(np.arange(whole.n_fields_, dtype=np.int32), owners[owners >= 0])

@@ -1,0 +1,233 @@
+"""What a kind of model must answer, so that nothing else guesses from its name or attributes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+
+from ctr_dask.errors import InputError
+from ctr_dask.logs.schema import Task
+from ctr_dask.scoring.link import Link
+from ctr_dask.scoring.scorers import EstimatorScorer, Scorer
+from ctr_dask.settings import Settings
+from ctr_dask.settings.tune import Range
+from ctr_dask.training.learner import Learner, learned_arrays
+from ctr_dask.training.parallel.merging import Merger
+from ctr_dask.training.problem import Problem, State
+from ctr_dask.training.recipe import Recipe
+from ctr_dask.training.statistics import TrainingStatistics
+from ctr_dask.training.validation import Validation, validate
+
+Params = Mapping[str, Any]
+Space = dict[str, list[Any] | Range]
+Kind = TypeVar("Kind", bound="Family", covariant=True)
+
+
+class Family(ABC):
+    """A kind of model. It is either `Streaming` or `Batch`.
+
+    Attributes
+    ----------
+    space
+        What `tune` searches, in multiples of each parameter's default, so that a grid holds the
+        model that `run` would train.
+    set_by_training
+        The estimator's parameters that are no settings.
+    saves
+        Whether arrays can hold a model in training, so that it can resume.
+    """
+
+    name: str
+    task: Task = "binary"
+    space: ClassVar[Mapping[str, Range]] = {}
+    set_by_training: ClassVar[frozenset[str]] = frozenset()
+    saves: ClassVar[bool] = True
+
+    @abstractmethod
+    def new(self, params: Params, course: bool) -> Any:
+        """An estimator with the defaults that go with `params`. Import its class only here."""
+
+    def build(self, params: Params, n_rows: int = 1, course: bool = False) -> Any:
+        """An estimator with `params`, for `n_rows` training rows, which turn `C` into `alpha`."""
+        estimator, given = self.new(params, course), dict(params)
+        known = estimator.get_params().keys() - self.set_by_training
+        if "C" in given.keys() - known and "alpha" in known:
+            if "alpha" in given or not isinstance(given["C"], int | float) or given["C"] <= 0:
+                raise InputError("Give either model.alpha, or a model.C above 0.")
+            given["alpha"] = 1 / (given.pop("C") * n_rows)
+        for name in sorted(given.keys() - known):
+            raise InputError(
+                f"Unknown setting 'model.{name}'. "
+                f"The parameters of {self.name} are: {', '.join(sorted(known))}."
+            )
+        if given.get("penalty") == "none":  # TOML has no None.
+            given["penalty"] = None
+        return estimator.set_params(**given)
+
+    def check(self, params: Params, settings: Settings) -> None:
+        """Refuse what cannot work now, rather than after reading the log."""
+        self.build(params)
+
+    def default_space(self, settings: Settings) -> Space:
+        space: Space = {}
+        for name, times in self.space.items():
+            usual = getattr(self.build({}), name)
+            bounds = {end: type(usual)(getattr(times, end) * usual) for end in ("low", "high")}
+            space[name] = times.model_copy(update=bounds)
+        return space
+
+
+@dataclass(frozen=True)
+class Candidate(Generic[Kind]):
+    """A model to train. With `numbers_only`, it sees no tokens."""
+
+    family: Kind
+    params: Params = field(default_factory=dict)
+    numbers_only: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.family.name
+
+    def with_params(self, **params: Any) -> Self:
+        return replace(self, params={**self.params, **params})
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What came of training a candidate.
+
+    Attributes
+    ----------
+    chosen
+        Parameters that training chose itself.
+    scorer
+        The model, not yet calibrated.
+    dropped
+        Whether it was given up: as hopeless, or because it `diverged` for this reason.
+    validation
+        How it does on the validation rows, if that has been measured.
+    scores
+        Its figures in a table of candidates, where they differ from those of `validation`.
+    training, epochs, learning_curve, coefficients, notes, search
+        Sections of metrics.json.
+    """
+
+    candidate: Candidate[Any]
+    rows_seen: int
+    scorer: Scorer | None = None
+    prior: list[float] = field(default_factory=list)
+    chosen: Params = field(default_factory=dict)
+    state: State | None = None
+    dropped: bool = False
+    diverged: str | None = None
+    validation: Validation | None = None
+    scores: dict[str, Any] = field(default_factory=dict)
+    training: dict[str, Any] = field(default_factory=dict)
+    epochs: list[dict[str, Any]] = field(default_factory=list)
+    learning_curve: list[dict[str, float]] = field(default_factory=list)
+    coefficients: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    search: dict[str, Any] | None = None
+
+    @property
+    def model(self) -> Scorer:
+        """The scorer of a trial that ran to its end."""
+        assert self.scorer is not None
+        return self.scorer
+
+    @property
+    def settled(self) -> Candidate[Any]:
+        """The candidate that repeats this model without choosing anything."""
+        return self.candidate.with_params(**self.chosen)
+
+    def validated(self, problem: Problem) -> Validation:
+        return self.validation or validate(problem, [self.model], self.prior)[0]
+
+    def link(self, problem: Problem) -> Link:
+        """The model's link, calibrated on the validation rows if the settings ask for that."""
+        calibrating = problem.settings.train.calibrate and problem.link.task == "binary"
+        return self.validated(problem).link if calibrating else problem.link
+
+
+class Batch(Family):
+    """A kind of model that has a way of training of its own."""
+
+    @abstractmethod
+    def fit(self, problem: Problem, candidates: list[Candidate[Any]]) -> Iterable[Trial]:
+        """A trial for each candidate, in order. Ranking them is for `selection`."""
+
+
+def unscaled(statistics: TrainingStatistics) -> np.ndarray | None:
+    return None
+
+
+class Streaming(Family):
+    """A kind of model that `Incremental` trains block by block, in the one epoch loop.
+
+    The defaults suit any scikit-learn classifier whose learned attributes are plain arrays.
+
+    Attributes
+    ----------
+    column_factors
+        Gives what multiplies each column of the matrix, if anything.
+    scaled
+        The learned arrays that have a weight for each column, and so depend on those factors.
+    fixed
+        The parameters that decide the learned arrays' shapes.
+    merger
+        How copies of the model merge, if it can train in parallel.
+    """
+
+    column_factors: Callable[[TrainingStatistics], np.ndarray | None] = staticmethod(unscaled)
+    scaled: ClassVar[frozenset[str]] = frozenset({"coef_"})
+    fixed: ClassVar[tuple[str, ...]] = ()
+    merger: ClassVar[Merger | None] = None
+
+    def check(self, params: Params, settings: Settings) -> None:
+        super().check(params, settings)
+        if settings.train.strategy == "parallel" and self.merger is None:
+            raise InputError(
+                f"--strategy parallel merges only linear and factorization models, not "
+                f"{self.name}. Use --strategy sequential."
+            )
+
+    def for_small_logs(self) -> Params:
+        """Other defaults, where a log is small enough for several epochs."""
+        return {}
+
+    def learner(self, params: Params, problem: Problem, statistics: TrainingStatistics) -> Learner:
+        """The model before its first block."""
+        estimator = self.build(params, statistics.rows, statistics.featurizer.course)
+        self.prepare(estimator, problem, statistics)
+        if "random_state" in estimator.get_params().keys() - params.keys():
+            estimator.random_state = self.seed(estimator, problem.settings.seed)
+        labels = statistics.label_weights
+        prior = (labels / labels.sum()).tolist() if problem.n_classes else problem.prior(labels)
+        return Learner.of(estimator, prior)
+
+    def prepare(self, estimator: Any, problem: Problem, statistics: TrainingStatistics) -> None:
+        """Give a new estimator the parameters that are `set_by_training`."""
+
+    def seed(self, estimator: Any, seed: int) -> Any:
+        return seed
+
+    def state(self, estimator: Any) -> dict[str, Any]:
+        """What the estimator has learned, as JSON values and arrays."""
+        return learned_arrays(estimator)
+
+    def restore(self, estimator: Any, state: dict[str, Any]) -> Any:
+        """Give a new estimator what `state` gave."""
+        vars(estimator).update(state)
+        return estimator
+
+    def scorer(self, learner: Learner, recipe: Recipe) -> Scorer:
+        """The model as it is now. This one asks the estimator, so it is right for any."""
+        state = self.state(learner.estimator) if self.saves else None
+        return EstimatorScorer(recipe.featurizer, learner.estimator, recipe.factors, state)
+
+    def model_bytes(self, estimator: Any, n_columns: int, outputs: int) -> int:
+        """Roughly the memory that the estimator will take: a weight and an accumulator each."""
+        return 8 * outputs * n_columns
