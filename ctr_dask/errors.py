@@ -5,7 +5,10 @@ from collections.abc import Iterable
 
 # One slash is enough, because `Path` folds two into one.
 PASSWORD = re.compile(r"(\w\w:/{1,2})(?:[^/\s]*@|[^/\s:@]+:(?!\d*/)[^\s@]*@)")
-SIGNATURE = re.compile(r"""(https?:/[^?\s]*)\?(?:[^\s'"]*[^\s'":,.)])?""", re.IGNORECASE)
+# Elsewhere than on the web, a question mark may be part of a pattern.
+SIGNATURE = re.compile(
+    r"""(https?:/[^?\s]*|://[^?\s]*(?=\?[\w-]+=))\?(?:[^\s'"]*[^\s'":,.)])?""", re.IGNORECASE
+)
 CREDENTIAL = re.compile(
     r"""((?:secret|password|token|key)\w*["']\s*:\s*)(?:"[^"]*"|'[^']*')""", re.IGNORECASE
 )

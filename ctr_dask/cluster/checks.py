@@ -3,7 +3,6 @@
 import asyncio
 import os
 import pkgutil
-import re
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -91,7 +90,7 @@ def check_visible(
         )
     verb = "write to" if writable else "read"
     faults = {
-        f"worker {address}": f"cannot {verb} {_shown(names[answer[0]])} ({answer[1]})"
+        f"worker {address}": f"cannot {verb} {names[answer[0]]} ({answer[1]})"
         for address, answer in answers.items()
         if answer
     }
@@ -113,8 +112,8 @@ def _marker(url: str, options: Options) -> Iterator[str]:
         files.pipe_file(marker, b"")
     except OSError as error:
         raise InputError(
-            f"Cannot write to {_shown(url)} ({_reason(error)}). Choose another place."
-        ) from error
+            f"Cannot write to {url} ({_reason(error)}). Choose another place."
+        ) from None
     try:
         yield files.unstrip_protocol(marker)
     finally:
@@ -146,12 +145,7 @@ async def _first_fault(urls: list[str], options: Options, write: bool) -> tuple[
 def _reason(error: Exception) -> str:
     if isinstance(error, FileNotFoundError):
         return "not found"
-    return getattr(error, "strerror", None) or _shown(f"{type(error).__name__}: {error}")
-
-
-def _shown(text: str) -> str:
-    """Without the passwords and signatures that URLs can hold."""
-    return re.sub(r"://(?:[^/\s]*@)?([^?\s]*)(?:\?\S*)?", r"://\1", text)
+    return getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
 
 
 def _listed(faults: dict[str, str]) -> str:

@@ -3,30 +3,33 @@
 A piece is up to four files that share a name: `.rows` (the records, back to back), `.bag` (the
 tokens of many-valued cells), `.bad` (skipped rows) and `.json` (its `Receipt`). Each appears by
 an atomic rename from a scratch folder, the receipt last, and a piece counts only if the
-sizes match its receipt.
+sizes, and in the cache the checksum, match its receipt.
 """
 
 import errno
 import json
 import os
 import re
-import shutil
+import zlib
 from collections.abc import Container, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from ctr_dask.common import outputs
+from ctr_dask.common.atomic import replacing_all
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding, as_text
 from ctr_dask.features.rows import Rows, pooled
 
-STORE_VERSION = 1
-SUFFIXES = (".json", ".rows", ".bag", ".bad")
+STORE_VERSION = 2
+SUFFIXES = (".rows", ".bag", ".bad", ".json")
 MAKE_ROOM = "Make room, or name another disk with --scratch, or with --cache if that is set."
 MOST_LISTED = 2000  # Distinct values recorded for a listed column, in each piece.
 NAMING_ROWS, NAMED_TOKENS = 4000, 60
@@ -45,6 +48,7 @@ class Receipt:
     skipped: int = 0
     sizes: dict[str, int] = field(default_factory=dict)
     values: dict[str, list[str]] = field(default_factory=dict)
+    checksum: int | None = None
 
 
 class Span(NamedTuple):
@@ -66,13 +70,19 @@ def write_piece(
 ) -> Receipt:
     """Encode the reader's batches into a piece, noting its frequent tokens if `name_tokens`.
 
-    Until it is whole, it lies in `drafts`, which must be on the same disk as `folder`.
+    Until it is whole, it lies in `drafts`, which must be on the same disk as `folder`. Only a piece
+    that leaves `drafts` outlives the session, so only it gets a checksum and a private folder.
     """
     try:
-        with TemporaryDirectory(dir=drafts or folder, ignore_cleanup_errors=True) as draft:
-            receipt = _write_files(Path(draft, name), batches, encoding, name_tokens)
-            for suffix in (*receipt.sizes, ".json"):
-                os.replace(Path(draft, name + suffix), folder / (name + suffix))
+        paths = [folder / (name + suffix) for suffix in SUFFIXES]
+        with replacing_all(paths, within=drafts or folder) as (*_, draft):
+            receipt = _write_files(draft, batches, encoding, name_tokens)
+            if drafts != folder:
+                receipt.checksum = _checksum(draft, receipt)
+                with suppress(PermissionError):  # The folder is another user's.
+                    folder.chmod(0o700)
+            with _create(draft) as file:
+                file.write(json.dumps(asdict(receipt)).encode())
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
@@ -90,7 +100,7 @@ def _write_files(
 
         def append(suffix: str, content: Any) -> None:
             if suffix not in files:
-                files[suffix] = stack.enter_context(open(stem.with_suffix(suffix), "wb"))
+                files[suffix] = stack.enter_context(_create(stem.with_suffix(suffix)))
             files[suffix].write(content)
             receipt.sizes[suffix] = files[suffix].tell()
 
@@ -109,8 +119,22 @@ def _write_files(
             receipt.rows += len(batch.table)
             receipt.skipped += len(batch.skipped)
     receipt.values = {column: sorted(found) for column, found in values.items()}
-    stem.with_suffix(".json").write_text(json.dumps(asdict(receipt)), encoding="ascii")
     return receipt
+
+
+def _create(path: Path) -> IO[bytes]:
+    """A file that only its owner can read, whatever the folder allows."""
+    return open(path, "wb", opener=partial(os.open, mode=0o600))
+
+
+def _checksum(stem: Path, receipt: Receipt) -> int:
+    """Of a piece's name, its files and the rest of its receipt."""
+    value = zlib.crc32(json.dumps([stem.name, asdict(replace(receipt, checksum=None))]).encode())
+    for suffix in receipt.sizes:
+        with stem.with_suffix(suffix).open("rb") as file:
+            while chunk := file.read(1 << 20):
+                value = zlib.crc32(chunk, value)
+    return value
 
 
 def _note_values(
@@ -165,15 +189,21 @@ def read_skipped(folder: Path, name: str) -> list[list[Any]]:
 
 def find_pieces(folder: Path, names: Iterable[str]) -> dict[str, Receipt]:
     """The receipts of the named pieces that are whole, which now count as recently used."""
-    found = {}
-    for name in names:
-        with suppress(OSError, ValueError, TypeError):
+
+    def whole(name: str) -> Receipt | None:
+        with suppress(OSError, ValueError, TypeError, AttributeError):
             path = folder / f"{name}.json"
             receipt = Receipt(**json.loads(path.read_bytes()))
-            if all(path.with_suffix(s).stat().st_size == n for s, n in receipt.sizes.items()):
-                found[name] = receipt
+            sizes = {suffix: path.with_suffix(suffix).stat().st_size for suffix in receipt.sizes}
+            sound = receipt.checksum is None or receipt.checksum == _checksum(path, receipt)
+            if sizes == receipt.sizes and sound:
                 os.utime(path)
-    return found
+                return receipt
+        return None
+
+    names = list(names)
+    with ThreadPoolExecutor(4) as pool:
+        return {n: found for n, found in zip(names, pool.map(whole, names), strict=True) if found}
 
 
 def trim(folder: Path, limit: int, spare: Container[str] = ()) -> None:
@@ -187,15 +217,11 @@ def trim(folder: Path, limit: int, spare: Container[str] = ()) -> None:
                 pieces[path.stem] = max(used, status.st_mtime), size + status.st_size
     for name in sorted(pieces, key=lambda name: (name in spare, pieces[name]), reverse=True):
         limit -= pieces[name][1]
-        for suffix in SUFFIXES if limit < 0 and name not in spare else ():
+        for suffix in reversed(SUFFIXES) if limit < 0 and name not in spare else ():
             with suppress(OSError):
                 (folder / (name + suffix)).unlink()
 
 
 def check_room(folder: Path, needed: int) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    if needed > (free := shutil.disk_usage(folder).free):
-        raise InputError(
-            f"The encoded log needs about {needed / 1e6:,.1f} MB in {folder}, and "
-            f"{free / 1e6:,.1f} MB are free. {MAKE_ROOM}"
-        )
+    outputs.check_room(folder, needed, "The encoded log", MAKE_ROOM)

@@ -15,6 +15,16 @@ from ctr_dask.errors import InputError, scrub
 
 CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
 WHOLE, WHOLE_OVER_HTTP = 2**16, 5 * 2**20  # Files up to this size are fetched in one request.
+STAMPS = (
+    "mtime",
+    "ETag",
+    "etag",
+    "LastModified",
+    "Last-Modified",
+    "last_modified",
+    "updated",
+    "created",
+)
 PROBES, PROBE_BYTES = 16, 4096
 
 
@@ -47,13 +57,23 @@ class LocalStamp(NamedTuple):
 class RemoteStamp(NamedTuple):
     """The entry of a store's listing, such as the ETag, that changes with the file."""
 
-    key: str | None
-    value: Any
+    key: str
+    value: str
+
+    @classmethod
+    def of(cls, system: AbstractFileSystem, path: str, listed: Mapping[str, Any]) -> Self:
+        # A listing may give times in another form than a look at one file does.
+        tags = [key for key in ("ETag", "etag") if key in listed]
+        info = listed if tags else system.info(path)
+        key = next((key for key in (*tags, *STAMPS) if key in info), "")
+        return cls(key, str(info.get(key)).strip('"'))
 
     def holds(self, file: "File", stream: IO[bytes]) -> bool:
         file.system.invalidate_cache(file.path)
         now = file.system.info(file.path)
-        return bool(now["size"] == file.size and now.get(self.key, self.value) == self.value)
+        return bool(
+            now["size"] == file.size and str(now.get(self.key, self.value)).strip('"') == self.value
+        )
 
 
 @dataclass(frozen=True)

@@ -17,18 +17,8 @@ from fsspec.implementations.local import LocalFileSystem
 from ctr_dask.common.outputs import is_own_output
 from ctr_dask.errors import InputError, scrub
 from ctr_dask.logs.delta import live_files
-from ctr_dask.logs.files import File, LocalStamp, RemoteStamp, natural_order, reporting
+from ctr_dask.logs.files import STAMPS, File, LocalStamp, RemoteStamp, natural_order, reporting
 
-STAMPS = (
-    "mtime",
-    "ETag",
-    "etag",
-    "LastModified",
-    "Last-Modified",
-    "last_modified",
-    "updated",
-    "created",
-)
 Listing = dict[str, dict[str, Any]]
 
 
@@ -82,14 +72,14 @@ def _expand(location: str, options: dict[str, Any]) -> list[File]:
         if info["type"] != "file" or info.get("size") is None:
             raise InputError(f"{name} is not a file of known size. Save the log to a file first.")
         key = next((key for key in STAMPS if key in info), None)
-        stamp: LocalStamp | RemoteStamp = RemoteStamp(key, info[key] if key else None)
-        size = info["size"]
+        stamp: LocalStamp | RemoteStamp
         if local:
             with reporting(name, url, options), open(match, "rb") as stream:
                 stamp = LocalStamp.of(stream)
             size = stamp.size
-        elif "::" in location:
-            url += location[location.index("::") :]
+        else:
+            stamp, size = RemoteStamp.of(system, match, info), info["size"]
+            url += "".join(location.partition("::")[1:]) if "http" not in system.protocol else ""
         # A file with no stamp could change unseen, so it never counts as the same one again.
         version = f"{full}:{info[key] if key else uuid.uuid4()}"
         folders, own = tuple(_folders(match).items()), tuple(_folders(match[len(root) :]))

@@ -1,9 +1,11 @@
 """All settings as one typed object."""
 
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import tomli_w
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from ctr_dask.settings.cluster import ClusterSettings
 from ctr_dask.settings.features import FeatureSettings
@@ -11,6 +13,13 @@ from ctr_dask.settings.input import ColumnSettings, InputSettings
 from ctr_dask.settings.section import Section
 from ctr_dask.settings.training import EvaluateSettings, ModelSettings, SplitSettings, TrainSettings
 from ctr_dask.settings.tune import TuneSettings
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The files that settings were read from, which make no difference to what they say."""
+
+    files: tuple[Path, ...] = field(default=(), compare=False)
 
 
 class Settings(Section):
@@ -28,6 +37,12 @@ class Settings(Section):
     evaluate: EvaluateSettings = Field(default_factory=EvaluateSettings)
     tune: TuneSettings = Field(default_factory=TuneSettings)
     cluster: ClusterSettings = Field(default_factory=ClusterSettings)
+    _origin: Origin = PrivateAttr(default=Origin())
+
+    @property
+    def read_from(self) -> tuple[Path, ...]:
+        """The config files behind these settings, which no output may replace."""
+        return self._origin.files
 
     def portable(self) -> dict[str, Any]:
         """The settings that decide a result, as JSON values: no cluster, and no credentials."""

@@ -1,16 +1,19 @@
 """Loading settings from TOML files and from options."""
 
 import difflib
+import json
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from ctr_dask.errors import InputError
-from ctr_dask.settings import Settings
+from ctr_dask.settings import Origin, Settings
 
 # Short names for the most used settings: options on the command line, keywords in Python.
 SHORTCUTS = {
@@ -48,8 +51,9 @@ def load_settings(config: Config = None, overrides: Mapping[str, Any] | None = N
     >>> load_settings({"train": {"epochs": 3}}, {"model": "ftrl"}).model.name
     'ftrl'
     """
+    files = config.read_from if isinstance(config, Settings) else ()
     if isinstance(config, str | os.PathLike):
-        config = _read(config)
+        files, config = (Path(config).absolute(),), _read(config)
     tree: dict[str, Any] = {}
     for source in (_given(config) if isinstance(config, Settings) else config, overrides):
         for name, value in (source or {}).items():
@@ -57,13 +61,15 @@ def load_settings(config: Config = None, overrides: Mapping[str, Any] | None = N
                 short = not isinstance(value, Mapping | BaseModel)
                 _put(tree, (SHORTCUTS.get(name, name) if short else name).split("."), value)
     try:
-        return Settings.model_validate(tree)
+        settings = Settings.model_validate(tree)
     except ValidationError as error:
         raise InputError(_explain(error.errors()[0])) from None
+    settings._origin = Origin(files)
+    return settings
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """Read ``section.key=value`` options. A value is TOML, or else plain text.
+    """Read ``section.key=value`` options. A value is TOML or a JSON object, or else plain text.
 
     Examples
     --------
@@ -73,8 +79,10 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     values = {}
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
-        if not equals:
-            raise InputError(f"--set {assignment}: expected section.key=value.")
+        if not equals or re.search("[{:]", name):
+            # What follows the name may be a secret.
+            shown = re.split(r"[\s{:]", name.strip())[0]
+            raise InputError(f"--set {shown}: expected section.key=value.")
         values[name.strip()] = _parse_value(name.strip(), text)
     return values
 
@@ -108,6 +116,8 @@ def _toml_or_text(text: str) -> Any:
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
+        with suppress(ValueError):
+            return json.loads(text) if text.lstrip().startswith("{") else text
         return text
 
 
@@ -150,6 +160,7 @@ def _explain(error: Any) -> str:
         close = [k for k in known if k.endswith("." + str(error["loc"][-1]))] or close
         return f"Unknown setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
     reason = error["msg"].removeprefix("Value error, ")
-    if isinstance(error["input"], Mapping):
+    # A table may hold credentials, even one that is written wrongly.
+    if "{" in repr(error["input"]) or name in ("input", "input.storage_options"):
         return f"Setting {name}: {reason}."
     return f"Setting {name}: {reason}, but got {error['input']!r}."

@@ -11,17 +11,17 @@ from distributed import Future
 
 from ctr_dask.cluster.session import Session, open_session
 from ctr_dask.cluster.tasks import Tasks, merge_all
+from ctr_dask.common.outputs import MODEL_FILE, SETTINGS_FILE, SKIPPED_FILE, check_outputs
 from ctr_dask.dataset.store import MOST_LISTED
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import as_text
+from ctr_dask.logs.faults import check_skipping, count_clicks
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.pieces import BadRow, Batch, write_bad_rows
 from ctr_dask.logs.schema import Schema, Task
 from ctr_dask.logs.tables import lent
 from ctr_dask.settings import Settings
-
-SKIPPED_FILE = "skipped-rows.csv"
 
 
 def check_task(settings: Settings, task: Task) -> None:
@@ -44,9 +44,24 @@ def open_for_model(data: Any, settings: Settings, schema: Schema, **options: Any
     )
 
 
+def check_writes(logs: Sequence[Log], settings: Settings, paths: Sequence[Path] = ()) -> None:
+    """Refuse to write `paths`, or the performance report, over anything that the job reads."""
+    # The last link of a chained URL is the file on disk.
+    urls = (file.url.rpartition("::")[2] for log in logs for file in log.files)
+    inputs: list[str | Path] = [url.removeprefix("file://") for url in urls]
+    for config in settings.read_from:
+        # A run may be repeated from the settings that it wrote, and then writes them again.
+        if not (config.name == SETTINGS_FILE and config.with_name(MODEL_FILE).is_file()):
+            inputs.append(config)
+    cluster = settings.cluster
+    report = [cluster.performance_report] if cluster.performance_report else []
+    check_outputs([*paths, *report], [*inputs, *filter(None, [cluster.scheduler])])
+
+
 @contextmanager
 def session_for(logs: Sequence[Log], settings: Settings) -> Iterator[Session]:
     """A session whose workers can all see `logs`."""
+    check_writes(logs, settings)
     with ExitStack() as loans, open_session(settings.cluster) as session:
         if session.client.scheduler.address.startswith("inproc:"):
             loans.enter_context(lent(piece for log in logs for piece in log.pieces))
@@ -65,9 +80,12 @@ def summarise_log(
     Also gives, if bad rows are to be skipped, their count and the side file that holds them.
     """
     log = log.bundled()
+    if log.reading.skip:
+        check_writes([log], settings, [Path(SKIPPED_FILE)])
     with session_for([log], settings) as session:
         tasks = Tasks(session.client)
-        delayed = log.tasks(_summarise_piece, tasks.keep(partial(_apply, func, args)), name=stage)
+        summarise = tasks.keep(partial(_summarise_batch, log.reading.schema, func, args))
+        delayed = log.tasks(_summarise_piece, summarise, name=stage)
 
         def leaves(progress: Any) -> Iterator[Future]:
             for piece, future in zip(log.pieces, tasks.in_order(delayed), strict=True):
@@ -78,6 +96,7 @@ def summarise_log(
             summary, tally = tasks.fetch(tasks.merge_tree(stage, leaves(progress)))
     if not tally.rows:
         raise InputError(f"{log.name} has no rows that can be used.")
+    check_skipping(log.name, (row.click for row in tally.skipped), tally.rows, tally.clicks)
     return summary, note_skipped(settings, tally.skipped, Path(SKIPPED_FILE))
 
 
@@ -112,16 +131,21 @@ class Distinct:
 @dataclass(frozen=True)
 class _Tally:
     rows: int
+    clicks: int
     skipped: list[BadRow]
 
     def merge(self, other: Self) -> Self:
-        return type(self)(self.rows + other.rows, self.skipped + other.skipped)
+        return type(self)(
+            self.rows + other.rows, self.clicks + other.clicks, self.skipped + other.skipped
+        )
 
 
-def _apply(func: Callable[..., Any], args: tuple[Any, ...], table: Any) -> Any:
-    return func(table, *args)
+def _summarise_batch(
+    schema: Schema, func: Callable[..., Any], args: tuple[Any, ...], batch: Batch
+) -> list[Any]:
+    table = batch.table
+    return [func(table, *args), _Tally(len(table), count_clicks(table, schema), batch.skipped)]
 
 
 def _summarise_piece(number: int, batches: Iterable[Batch], summarise: Callable[..., Any]) -> Any:
-    found = ([summarise(b.table), _Tally(len(b.table), b.skipped)] for b in batches)
-    return reduce(merge_all, found)
+    return reduce(merge_all, map(summarise, batches))

@@ -3,26 +3,29 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ctr_dask.cluster.process import uninterrupted
 from ctr_dask.common.archive import write_archive
-from ctr_dask.common.atomic import replacing
+from ctr_dask.common.atomic import remove_drafts, replacing_all
+from ctr_dask.common.outputs import (
+    BEST_FILE,
+    METRICS_FILE,
+    MODEL_FILE,
+    REPORT_FILE,
+    RESULT_FILES,
+    SETTINGS_FILE,
+    SKIPPED_FILE,
+    STATE_FILE,
+)
 from ctr_dask.errors import InputError
 from ctr_dask.logs.pieces import BadRow, write_bad_rows
-from ctr_dask.predictor import MODEL_FILE, Predictor
+from ctr_dask.predictor import Predictor
 from ctr_dask.report.page import render_report
 from ctr_dask.settings import ModelSettings
 from ctr_dask.workflow.job import Job
-from ctr_dask.workflow.logs import SKIPPED_FILE
-
-BEST_FILE = "best.toml"
-METRICS_FILE = "metrics.json"
-REPORT_FILE = "report.html"
-SETTINGS_FILE = "settings.toml"
-STATE_FILE = "state.ctr"
 
 
 @contextmanager
@@ -46,6 +49,11 @@ def output_folder(folder: Path | None) -> Iterator[None]:
                 folder.rmdir()
 
 
+def result_files(folder: Path | None) -> list[Path]:
+    """All that training may write or remove in `folder`."""
+    return [folder / name for name in RESULT_FILES] if folder else []
+
+
 def write_outputs(folder: Path, job: Job, predictor: Predictor, state: Any) -> None:
     """Write every file as a draft, then put them all in place, so that they belong together."""
     settings, results = job.problem.settings, predictor.results
@@ -58,24 +66,16 @@ def write_outputs(folder: Path, job: Job, predictor: Predictor, state: Any) -> N
     if "search" in results:
         train = settings.train.model_copy(update={"grid": {}})
         texts[BEST_FILE] = settings.model_copy(update={"model": chosen, "train": train}).to_toml()
-    outdated = {BEST_FILE, SKIPPED_FILE, STATE_FILE}
-    with ExitStack() as shield, ExitStack() as drafts:
-
-        def draft(name: str) -> Path:
-            outdated.discard(name)
-            return drafts.enter_context(replacing(folder / name))
-
-        # Renamed last, since a retry of `--from` takes a new state to mean that all is in place.
+    remove_drafts(folder, "*.ctr")
+    with replacing_all(result_files(folder), shield=uninterrupted) as paths:
+        draft = {path.name: path for path in paths}
         if state is not None:
             fixed = {"model": chosen.model_dump(), "features": settings.portable()["features"]}
-            write_archive(draft(STATE_FILE), "training state", {**state, "settings": fixed})
-        predictor.save(draft(MODEL_FILE))
+            write_archive(draft[STATE_FILE], "training state", {**state, "settings": fixed})
+        predictor.save(draft[MODEL_FILE])
         for name, text in texts.items():
-            draft(name).write_text(text, encoding="utf-8")
+            draft[name].write_text(text, encoding="utf-8")
         if results["rows"].get("skipped"):
             rows = (BadRow(*row) for log in job.logs for row in log.skipped())
-            write_bad_rows(draft(SKIPPED_FILE), rows)
-        shield.enter_context(uninterrupted())
-    for name in outdated:
-        (folder / name).unlink(missing_ok=True)
+            write_bad_rows(draft[SKIPPED_FILE], rows)
     job.problem.checkpoint.clear()

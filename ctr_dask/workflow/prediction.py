@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ctr_dask.cluster.tasks import Tasks
+from ctr_dask.common.outputs import SKIPPED_FILE
 from ctr_dask.errors import InputError
 from ctr_dask.logs.cells import to_text
 from ctr_dask.logs.names import find_name
@@ -18,8 +19,8 @@ from ctr_dask.logs.schema import Schema
 from ctr_dask.logs.writing import Files, ParquetFiles, TextFiles, csv_records
 from ctr_dask.predictor import Predictor, as_predictor
 from ctr_dask.settings.loading import Config, load_settings
-from ctr_dask.workflow.logs import SKIPPED_FILE, open_for_model, session_for, skipped_line
-from ctr_dask.workflow.writing import Share, check_outputs, drafts_of, local_path, write_in_order
+from ctr_dask.workflow.logs import check_writes, open_for_model, session_for, skipped_line
+from ctr_dask.workflow.writing import Share, drafts_of, local_path, write_in_order
 
 SLICE_ROWS = 1 << 14  # Encoded rows are still in the processor's cache when they are scored.
 
@@ -69,7 +70,7 @@ def predict(
     ids = [c.name for c in log.columns if c.role == "id" or find_name(c.name, asked)]
     names = _names(ids, predictor.schema)
     side_file = path.with_name(f"{path.name}.{SKIPPED_FILE}")
-    check_outputs(log, [path, side_file])
+    check_writes([log], settings, [path, side_file])
     with drafts_of([path, side_file]) as drafts, session_for([log], settings) as session:
         session.check_visible([drafts[0].parent], writable=True)
         files: Files = ParquetFiles(drafts[:1])

@@ -1,24 +1,21 @@
 """Describing a log, in one pass and without a store."""
 
 import os
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ctr_dask.common.atomic import replacing
-from ctr_dask.errors import InputError
 from ctr_dask.families.registry import Candidate
 from ctr_dask.features.hashing import hash_tokens
-from ctr_dask.logs.log import Log
 from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.schema import Task
 from ctr_dask.profiling.profiler import Profiler, collisions
 from ctr_dask.report.profile import render_profile
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import Config, load_settings
-from ctr_dask.workflow.logs import summarise_log
+from ctr_dask.workflow.logs import check_writes, summarise_log
 from ctr_dask.workflow.retyping import with_late_codes
 
 HEAD_ROWS = 10_000
@@ -54,7 +51,7 @@ def _profile(
 ) -> dict[str, Any]:
     log = open_log(data, settings.input, settings.columns, task=task, need_label=None)
     if out is not None:
-        _check_page(Path(out), log)
+        check_writes([log], settings, [Path(out)])
     schema = replace(log.schema, columns=log.columns)
     n_rows = sum(piece.estimated_rows for piece in log.pieces)
     profiler = Profiler.plan(schema, log.head(HEAD_ROWS), n_rows, hash_tokens, settings.seed)
@@ -73,15 +70,6 @@ def _profile(
         with replacing(out) as draft:
             draft.write_text(render_profile(result), encoding="utf-8")
     return result
-
-
-def _check_page(out: Path, log: Log) -> None:
-    if out.is_dir():
-        raise InputError(f"{out} is a folder. Name a file for the page, such as profile.html.")
-    for path in {file.path for file in log.files}:
-        with suppress(OSError):
-            if out.resolve().samefile(path):
-                raise InputError(f"{out} is part of the log. Name another file for the page.")
 
 
 def _collisions(columns: dict[str, Any], bits: int) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -16,23 +15,25 @@ from dask.delayed import delayed
 
 from ctr_dask.cluster.session import Session
 from ctr_dask.cluster.tasks import Tasks
+from ctr_dask.common.outputs import SKIPPED_FILE, check_room
 from ctr_dask.dataset.split import PART_NAMES, Splitter, split_columns
 from ctr_dask.errors import InputError
 from ctr_dask.families.registry import Candidate
 from ctr_dask.features.encoding import key_hashes, moments
+from ctr_dask.logs.faults import count_clicks
 from ctr_dask.logs.files import CODECS
 from ctr_dask.logs.frames import Reading
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.pieces import BadRow, Batch, Piece
-from ctr_dask.logs.schema import Task
+from ctr_dask.logs.schema import Schema, Task
 from ctr_dask.logs.source import SAMPLE_ROWS
 from ctr_dask.logs.writing import Files, TextFiles
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import Config, load_settings
-from ctr_dask.workflow.logs import SKIPPED_FILE, open_for_model, session_for, skipped_line
+from ctr_dask.workflow.logs import check_writes, open_for_model, session_for, skipped_line
 from ctr_dask.workflow.retyping import with_late_codes
-from ctr_dask.workflow.writing import Share, check_outputs, drafts_of, local_path, write_in_order
+from ctr_dask.workflow.writing import Share, drafts_of, local_path, write_in_order
 
 LOG_SUFFIX = re.compile(rf"\.(txt|tsv|csv|parquet)({'|'.join(map(re.escape, CODECS))})?")
 
@@ -79,15 +80,18 @@ def _write_split(data: Any, folder: Path, task: Task, settings: Settings) -> Spl
     log, keys, moment = _open(data, task, settings)
     paths = [folder / (name + log.suffix) for name in PART_NAMES]
     side_file = folder / SKIPPED_FILE
-    check_outputs(log, [*paths, side_file])
+    check_writes([log], settings, [*paths, side_file])
     _check_folder(folder, log.suffix)
     with drafts_of([*paths, side_file]) as drafts, session_for([log], settings) as session:
-        _check_room(folder, log)
+        needed = sum(piece.size for piece in log.pieces) if log.files else 0
+        check_room(folder, needed, "The split", "Make room, or name another disk with --out.")
         session.check_visible([drafts[0].parent], writable=True)
         files = replace(log.copies, paths=drafts[:-1])
         plain = isinstance(files, TextFiles) and not any(piece.streamed for piece in log.pieces)
         log = log.bundled() if plain else log
-        divider = _Divider(Splitter(settings.split, settings.seed), keys, moment, files)
+        divider = _Divider(
+            Splitter(settings.split, settings.seed), keys, moment, files, log.reading.schema
+        )
         work, finish = _plan(session, log, divider, plain)
         rows, skipped = write_in_order(session, "split", log, work, files, drafts[-1], finish)
     counts = dict(zip(PART_NAMES, rows, strict=True))
@@ -128,15 +132,6 @@ def _check_folder(folder: Path, suffix: str) -> None:
             )
 
 
-def _check_room(folder: Path, log: Log) -> None:
-    needed = sum(piece.size for piece in log.pieces) if log.files else 0
-    if needed > (free := shutil.disk_usage(folder).free):
-        raise InputError(
-            f"The split needs about {needed / 1e6:,.0f} MB in {folder}, and {free / 1e6:,.0f} MB "
-            "are free. Make room, or name another disk with --out."
-        )
-
-
 class _Checked(NamedTuple):
     """Sound rows as they came, and what the split looks at."""
 
@@ -144,6 +139,7 @@ class _Checked(NamedTuple):
     keys: np.ndarray | None
     moments: np.ndarray | None
     skipped: list[BadRow]
+    clicks: int
 
 
 @dataclass(frozen=True)
@@ -152,24 +148,28 @@ class _Divider:
     keys: tuple[str, ...]
     moment: str | None
     files: Files
+    schema: Schema
 
     def check(self, batch: Batch) -> _Checked:
         keys = key_hashes(batch.table, self.keys) if self.keys else None
         times = moments(batch.table, self.moment) if self.moment else None
-        return _Checked(batch.raw, keys, times, batch.skipped)
+        return _Checked(
+            batch.raw, keys, times, batch.skipped, count_clicks(batch.table, self.schema)
+        )
 
     def divide(self, batches: Iterable[_Checked], first: int, spool: bool = False) -> Share:
         """Share out rows of which the first is row number `first` of the log."""
-        rows, skipped = np.zeros(len(PART_NAMES), np.int64), list[BadRow]()
+        rows, skipped, clicks = np.zeros(len(PART_NAMES), np.int64), list[BadRow](), list[int]()
 
         def by_part(batch: _Checked) -> list[Any]:
             positions = np.arange(len(batch.raw)) + (first + rows.sum())
             parts = self.splitter.parts(positions, batch.keys, batch.moments)
             rows[:] += np.bincount(parts, minlength=len(rows))
             skipped.extend(batch.skipped)
+            clicks.append(batch.clicks)
             return [batch.raw.filter(parts == part) for part in range(len(rows))]
 
-        return Share(self.files.segments(map(by_part, batches), spool), rows, skipped)
+        return Share(self.files.segments(map(by_part, batches), spool), rows, skipped, sum(clicks))
 
 
 def _plan(session: Session, log: Log, divider: _Divider, plain: bool) -> tuple[list[Any], Any]:

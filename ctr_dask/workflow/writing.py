@@ -2,11 +2,8 @@
 
 import os
 import re
-import shutil
-import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,14 +14,13 @@ from distributed import Future
 from ctr_dask.cluster.process import uninterrupted, unwinding_on_sigterm
 from ctr_dask.cluster.session import Session
 from ctr_dask.cluster.tasks import Tasks, ahead
+from ctr_dask.common.atomic import replacing_all
 from ctr_dask.errors import InputError
+from ctr_dask.logs.faults import check_skipping
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.pieces import BadRow, write_bad_rows
 from ctr_dask.logs.writing import Files, ParquetFiles, Segment, TextFiles
 from ctr_dask.workflow.outputs import output_folder
-
-DRAFTS = ".ctr-dask-drafts-"
-ABANDONED_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -34,6 +30,7 @@ class Share:
     segments: Sequence[Sequence[Segment]]
     rows: np.ndarray
     skipped: list[BadRow]
+    clicks: int = 0
 
 
 def local_path(out: str | os.PathLike[str]) -> Path:
@@ -42,50 +39,15 @@ def local_path(out: str | os.PathLike[str]) -> Path:
     return Path(out)
 
 
-def check_outputs(log: Log, paths: Sequence[Path]) -> None:
-    """Refuse to replace a folder, or a file of the log under any of its names."""
-    inputs = log.files
-    local = [file.path for file in inputs if "file" in file.system.protocol]
-    for path in filter(Path.exists, paths):
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Move it, or choose another --out.")
-        if any(os.path.exists(other) and path.samefile(other) for other in local):
-            raise InputError(f"{path} is the input, and would be replaced. Choose another --out.")
-
-
 @contextmanager
 def drafts_of(paths: Sequence[Path]) -> Iterator[tuple[Path, ...]]:
-    """Hidden stand-ins for files of one folder, which replace them if the block ends well.
-
-    A file whose stand-in was not written is removed, since it belongs to an earlier result.
-    """
-    home = paths[0].parent
-    folder = home.absolute() / f"{DRAFTS}{uuid.uuid4().hex[:12]}"
-    with unwinding_on_sigterm(), output_folder(home):
-        _remove_abandoned(home)
-        try:
-            folder.mkdir()
-            yield tuple(folder / path.name for path in paths)
-            with uninterrupted():
-                for path in paths:
-                    if (folder / path.name).exists():
-                        os.replace(folder / path.name, path)
-                    else:
-                        path.unlink(missing_ok=True)
-        finally:
-            with uninterrupted():
-                with suppress(OSError):  # Under another name, tasks still running cannot add to it.
-                    folder = folder.rename(f"{folder}-ended")
-                shutil.rmtree(folder, ignore_errors=True)
-
-
-def _remove_abandoned(home: Path) -> None:
-    """Only a process that was killed outright leaves drafts behind."""
-    for folder in home.glob(f"{DRAFTS}*"):
-        with suppress(OSError):
-            touched = max(path.stat().st_mtime for path in [folder, *folder.iterdir()])
-            if time.time() - touched > ABANDONED_SECONDS:
-                shutil.rmtree(folder)
+    """Hidden stand-ins for files of one folder, which replace them if the block ends well."""
+    with (
+        unwinding_on_sigterm(),
+        output_folder(paths[0].parent),
+        replacing_all(paths, shield=uninterrupted) as drafts,
+    ):
+        yield drafts
 
 
 def write_in_order(
@@ -108,6 +70,7 @@ def write_in_order(
         For text: makes the share from a task's result and the number of rows before the piece.
     """
     tasks, rows, skipped = Tasks(session.client), np.zeros(len(files.paths), np.int64), []
+    clicks = 0
     spooled: list[list[Segment]] = [[] for _ in files.paths]
     ends = files.start() if isinstance(files, TextFiles) else []
     with session.stage(stage, sum(piece.estimated_rows for piece in log.pieces)) as progress:
@@ -123,9 +86,11 @@ def write_in_order(
                     segments += more
             rows += share.rows
             skipped += share.skipped
+            clicks += share.clicks
             progress.advance(int(share.rows.sum()))
     if not rows.any():
         raise InputError(f"{log.name} has no rows that can be used.")
+    check_skipping(log.name, (row.click for row in skipped), int(rows.sum()), clicks)
     if isinstance(files, ParquetFiles):
         with session.stage("write", int(rows.sum())) as progress:
             writers = [tasks.submit("write", files.assemble, *each) for each in enumerate(spooled)]
@@ -158,4 +123,4 @@ def _append(
     ends = files.append(share.segments, ends)
     # Only paths go back to the client, which deletes them once no retry can need them.
     paths = [[part for part in parts if isinstance(part, Path)] for parts in share.segments]
-    return Share(paths, share.rows, share.skipped), ends
+    return Share(paths, share.rows, share.skipped, share.clicks), ends

@@ -1,6 +1,10 @@
 """Logs in an object store, and reading on a cluster. Every server here is on loopback."""
 
 import gzip
+import threading
+import traceback
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
 import pyarrow as pa
@@ -9,6 +13,7 @@ import pytest
 from distributed import Client
 
 from ctr_dask.errors import InputError
+from ctr_dask.logs.finding import find_files
 from ctr_dask.logs.opening import open_log
 from ctr_dask.settings.input import InputSettings
 
@@ -43,6 +48,105 @@ def test_s3(s3, read):
     assert read("s3://logs/*.parquet", storage_options=s3).table == got.table
     with pytest.raises(InputError, match="s3://logs/nope: no such file"):
         read("s3://logs/nope", storage_options=s3)
+
+
+def rows_of(log):
+    return sum(len(batch.table) for piece in log.pieces for batch in piece.batches(log.reading))
+
+
+def test_s3_names_and_changes(s3, read):
+    store = fsspec.filesystem("s3", **s3)
+    store.mkdir("odd")
+    store.pipe({"odd/d[1]/a[1].csv": TEXT, "odd/d[1]/a1.csv": TEXT[:-10], "odd/d1/a1.csv": TEXT})
+    assert len(read("s3://odd/d[1]/a[1].csv", storage_options=s3).table) == 40
+    assert len(read("s3://odd/d[1]/*.csv", storage_options=s3).table) == 78
+    with pytest.raises(InputError, match="given twice"):
+        read(["s3://odd/d1", "s3://odd/d1/a1.csv"], storage_options=s3)
+    for content in (b"", TEXT.replace(b"2", b"3"), TEXT + b"1,1\n"):
+        store.pipe("odd/log.csv", TEXT)
+        log = open_log("s3://odd/log.csv", InputSettings(storage_options=s3))
+        store.pipe("odd/log.csv", content)
+        with pytest.raises(InputError, match="changed while it was being read"):
+            rows_of(log)
+
+
+def test_s3_sends_little_more_than_is_needed(s3, monkeypatch):
+    import s3fs.core
+
+    fetched, fetch = [], s3fs.core._fetch_range
+
+    def counted(*arguments, **options):
+        fetched.append(len(content := fetch(*arguments, **options)))
+        return content
+
+    monkeypatch.setattr("s3fs.core._fetch_range", counted)
+    store = fsspec.filesystem("s3", **s3)
+    store.mkdir("big")
+    text = b"label,n,pad\n" + (b"0,1,%s\n1,2,b\n" % (b"a" * 400)) * 100_000
+    store.pipe("big/log.csv", text)
+    assert rows_of(open_log("s3://big/log.csv", InputSettings(storage_options=s3))) == 200_000
+    assert len(text) <= sum(fetched) < 1.1 * len(text)
+
+
+@contextmanager
+def web_server(content, broken):
+    """Sends only whole files, as the plainest servers do; or once `broken` is set, an error."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+
+        def do_GET(self):
+            if broken.is_set():
+                return self.send_error(503)
+            self.do_HEAD()
+            self.wfile.write(content)
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize("copies", [1, 30_000])
+def test_a_web_server_that_fails_midway(copies):
+    broken = threading.Event()
+    with web_server(b"0,1.5\n1,2\n" * 20 * copies, broken) as host:
+        url = f"http://ann:{SECRET}@{host}/log.csv?signature={SECRET}%2F%3D"
+        if copies == 1:
+            assert rows_of(open_log(url)) == 40
+        (file,) = find_files([url], {})
+        broken.set()
+        with (
+            pytest.raises(InputError, match=r"log\.csv: cannot be .*503") as error,
+            file.open() as stream,
+        ):
+            stream.read(10)
+    assert SECRET not in "".join(traceback.format_exception(error.value))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["evaluate", f"https://ann:{SECRET}@127.0.0.1/model.ctr?sig={SECRET}", "log.csv"],
+        ["profile", "log.csv", "--config", f"https://127.0.0.1/a.toml?sig={SECRET}"],
+        ["profile", "log.csv", "--config", f"s3://key:a/{SECRET}@bucket/a.toml"],
+        ["profile", "log.csv", "--set", f'input.storage_options={{"secret": "{SECRET}"'],
+        ["profile", "log.csv", "--set", f"input.storage_options={SECRET}"],
+        ["profile", "log.csv", "--set", f'input.storage_options {{"sas": "{SECRET}=="}}'],
+        ["profile", "log.csv", "--set", f'input.rows={{"sas": "{SECRET}"}}'],
+    ],
+)
+def test_mistakes_show_no_secret(arguments, cli):
+    status, out, err = cli(*arguments)
+    assert status == 2 and SECRET not in out + err
 
 
 def test_a_password_in_a_url_is_never_shown(read):

@@ -106,7 +106,7 @@ def test_a_model_is_never_overwritten(trained, cli, tmp_path):
     detour = tmp_path / "absent" / ".." / "model.ctr"
     for out in tmp_path / "model.ctr", tmp_path / "copy.json", tmp_path, detour:
         status, _, message = cli("export", tmp_path, "--out", out)
-        assert status == 2 and "Name a" in message
+        assert status == 2 and "Choose another name" in message
     with pytest.raises(InputError, match="saved model"):
         export(load_predictor(tmp_path), tmp_path / "model.ctr")
     assert (tmp_path / "model.ctr").read_bytes() == (tmp_path / "copy.json").read_bytes() == saved

@@ -159,7 +159,7 @@ def test_logs_without_clicks(frame, cli, tmp_path):
 def test_the_page_never_replaces_the_log(log, tmp_path):
     copy = shutil.copy(log, tmp_path / "log.tsv")
     for out in copy, tmp_path:
-        with pytest.raises(InputError, match="Name a"):
+        with pytest.raises(InputError, match="Choose another name"):
             profile(copy, out, progress="none")
     assert copy.read_bytes() == log.read_bytes()
 
