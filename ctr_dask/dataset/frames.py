@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from dask.delayed import delayed
 
-from ctr_dask.cluster.tasks import merge_all
+from ctr_dask.common.summaries import merge_all
 from ctr_dask.dataset.source import Filters, OnChunks
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.rows import Rows

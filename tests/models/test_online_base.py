@@ -1,5 +1,6 @@
 import copy
 import io
+from functools import reduce
 
 import dask.array as da
 import numpy as np
@@ -13,13 +14,20 @@ from sklearn.utils.estimator_checks import check_estimator
 from ctr_dask.errors import InputError
 from ctr_dask.models.factorization.estimators import FFMClassifier, FMClassifier
 from ctr_dask.models.online.adaptive import AdaGradClassifier, FTRLClassifier
-from ctr_dask.models.online.base import add_deltas, merge
 
 pytestmark = pytest.mark.parametrize(
     "make", [AdaGradClassifier, FTRLClassifier, FMClassifier, FFMClassifier]
 )
 
 COLUMNS = 400
+
+
+def add_deltas(first, second):
+    return {name: first[name] + second[name] for name in first}
+
+
+def merge(start, trained):
+    return start.apply_delta(reduce(add_deltas, (model.delta(start) for model in trained)))
 
 
 def clicks(n_rows, seed=0):

@@ -7,7 +7,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from ctr_dask.errors import InputError
 from ctr_dask.families.registry import Candidate
-from ctr_dask.models.trees.estimators import Boosted, Forest, Table, Tree, as_nodes
+from ctr_dask.models.trees.estimators import Boosted, Forest, Tree, TreeRows, as_nodes
 
 
 def table(n_rows, seed=0):
@@ -16,7 +16,7 @@ def table(n_rows, seed=0):
     values = rng.integers(-3, 5, (n_rows, 5)).astype(np.float32)
     values[:, -1] = 0
     labels = rng.random(n_rows) < np.where(values[:, 0] * values[:, 1] > 0, 0.7, 0.2)
-    return Table([values], labels.astype(np.int32), rng.uniform(0.5, 2, n_rows))
+    return TreeRows([values], labels.astype(np.int32), rng.uniform(0.5, 2, n_rows))
 
 
 def test_arrays_score_as_lightgbm_does():

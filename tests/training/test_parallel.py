@@ -10,10 +10,10 @@ import pytest
 from sklearn.linear_model import LogisticRegression, Perceptron
 
 import ctr_dask
-from ctr_dask.cluster.tasks import WorkLostError, merge_all
+from ctr_dask.cluster.tasks import WorkLostError
+from ctr_dask.common.summaries import merge_all
 from ctr_dask.errors import InputError
 from ctr_dask.families.registry import family_named
-from ctr_dask.models.online.base import merge
 from ctr_dask.selection.search import fit
 from ctr_dask.settings.loading import load_settings
 from ctr_dask.training.checkpoint import Checkpoint
@@ -81,7 +81,9 @@ def test_narrow_copies_merge_as_whole_ones_do(problem, model):
     first, *indexes = np.array_split(np.arange(len(rows)), 3)
     learner.partial_fit(recipe.block(rows, first))
     copies = [deepcopy(learner.estimator).partial_fit(*recipe.block(rows, i)[:2]) for i in indexes]
-    expected = merge(learner.estimator, copies).scoring_arrays()
+    deltas = [each.delta(learner.estimator) for each in copies]
+    summed = {name: sum(delta[name] for delta in deltas) for name in deltas[0]}
+    expected = learner.estimator.apply_delta(summed).scoring_arrays()
 
     replica = Replica([learner], n_rounds=1)
     changes = [

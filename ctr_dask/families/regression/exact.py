@@ -11,12 +11,12 @@ from typing import Any, cast
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from ctr_dask.common.threads import one_blas_thread
 from ctr_dask.dataset.dataset import Chunks, Dataset
 from ctr_dask.errors import InputError
 from ctr_dask.families.regression.residuals import add_hashed_part
 from ctr_dask.features.design import Design, Survey
 from ctr_dask.models.least_squares import LeastSquaresSums
-from ctr_dask.models.least_squares.threads import one_blas_thread
 from ctr_dask.scoring.regression import AmountScorer
 from ctr_dask.training.family import Candidate, Trial
 from ctr_dask.training.problem import Problem

@@ -9,7 +9,7 @@ from ctr_dask.dataset.dataset import Chunks
 from ctr_dask.dataset.split import scatter
 from ctr_dask.features.rates import TokenCounts, weights_of
 from ctr_dask.features.rows import Rows
-from ctr_dask.models.trees.estimators import Table
+from ctr_dask.models.trees.estimators import TreeRows
 from ctr_dask.scoring.scorers import MatrixScorer
 from ctr_dask.scoring.trees import TreeInputs
 from ctr_dask.selection.search import fit
@@ -46,8 +46,8 @@ class TreeSample:
         Those of the linear model, if there is one.
     """
 
-    train: Table
-    validation: Table | None
+    train: TreeRows
+    validation: TreeRows | None
     inputs: TreeInputs
     rows: int
     label_weights: np.ndarray
@@ -68,7 +68,7 @@ def tree_sample(problem: Problem, plan: SamplePlan) -> TreeSample:
     del counts  # Large, as is each fold's.
     wanted = plan.sample_rows or min(SAMPLE_ROWS, SAMPLE_BYTES // (4 * inputs.width))
 
-    folds: list[Table] = []
+    folds: list[TreeRows] = []
     for number in range(N_FOLDS):
         room = wanted - sum(len(fold.labels) for fold in folds)
         if n_rows > wanted and room < (1 - FULL_ENOUGH) * wanted:
@@ -90,7 +90,7 @@ def tree_sample(problem: Problem, plan: SamplePlan) -> TreeSample:
         read = round(most / max(problem.validation.share, VALIDATION_SHARE))
         how = inputs, unit, most, problem.train.nonclicks
         validation = problem.validation.on_sample("sample", _held_out, *how, rows=read)
-    return TreeSample(Table.join(folds), validation, inputs, n_rows, labels, click_rate, epochs)
+    return TreeSample(TreeRows.join(folds), validation, inputs, n_rows, labels, click_rate, epochs)
 
 
 def _weighted(problem: Problem) -> bool:
@@ -130,13 +130,15 @@ def _learn_inputs(
     return replace(inputs, linear=trial.scorer), trial.training["epochs"]
 
 
-def _tabulate(rows: Rows, index: np.ndarray, inputs: TreeInputs, unit: float) -> Table:
-    return Table([inputs.table(rows, index)], rows["label"][index], weights_of(rows, index, unit))
+def _tabulate(rows: Rows, index: np.ndarray, inputs: TreeInputs, unit: float) -> TreeRows:
+    return TreeRows(
+        [inputs.table(rows, index)], rows["label"][index], weights_of(rows, index, unit)
+    )
 
 
 def _held_out(
     sample: Rows, inputs: TreeInputs, unit: float, most: int, nonclicks: float
-) -> Table | None:
+) -> TreeRows | None:
     index = np.flatnonzero(weights_of(sample, np.arange(len(sample)), unit))[:most]
     table = _tabulate(sample, index, inputs, unit)
     # Validation rows keep all their non-clicks, so these are weighed down to match training.
@@ -148,7 +150,7 @@ def _held_out(
 class _Sample:
     """Rows picked by a hash of their positions, in pieces, each with those hashes."""
 
-    pieces: list[tuple[np.ndarray, Table]]
+    pieces: list[tuple[np.ndarray, TreeRows]]
 
     @classmethod
     def of(
@@ -164,13 +166,13 @@ class _Sample:
     def merge(self, other: "_Sample") -> "_Sample":
         return _Sample(self.pieces + other.pieces)
 
-    def first(self, most: int) -> Table:
+    def first(self, most: int) -> TreeRows:
         """Up to `most` rows in the order of their hashes, which no layout of workers changes."""
         order = np.argsort(np.concatenate([hashes for hashes, _ in self.pieces]))
-        table = Table.join([table for _, table in self.pieces])
+        table = TreeRows.join([table for _, table in self.pieces])
         # Filled piece by piece, since joining and then sorting would make one more copy.
         values = np.empty((len(order), table.values[0].shape[1]), np.float32)
         ends = np.cumsum([len(piece) for piece in table.values])
         for piece, places in zip(table.values, np.split(np.argsort(order), ends), strict=False):
             values[places] = piece
-        return Table([values[:most]], table.labels[order[:most]], table.weights[order[:most]])
+        return TreeRows([values[:most]], table.labels[order[:most]], table.weights[order[:most]])

@@ -3,9 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from functools import reduce
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy import ndarray
@@ -21,7 +19,6 @@ from ctr_dask.models.online.kernels import Rows, apply_changes, checked_rows, we
 from ctr_dask.models.validation import check_range, check_weights
 
 Delta = dict[str, ndarray]
-Model = TypeVar("Model", bound="OnlineClassifier")
 
 # A coin scores 0.69. A mean loss this high over this many rows is no run of bad luck.
 DIVERGED_LOSS = 5.0
@@ -34,20 +31,6 @@ class Part(NamedTuple):
     weights: ndarray
     squares: ndarray
     rate: float
-
-
-def check_row_weights(sample_weight: Any, n_rows: int) -> ndarray:
-    return check_weights(sample_weight, n_rows, np.float32)
-
-
-def add_deltas(first: Delta, second: Delta) -> Delta:
-    """Combine the results of `OnlineClassifier.delta` for two copies, or for two groups."""
-    return {name: first[name] + second[name] for name in first}
-
-
-def merge(start: Model, trained: Iterable[Model]) -> Model:
-    """One new model from copies of the fitted `start` that each trained on other rows."""
-    return start.apply_delta(reduce(add_deltas, (model.delta(start) for model in trained)))
 
 
 class OnlineClassifier(ClassifierMixin, BaseEstimator, ABC):

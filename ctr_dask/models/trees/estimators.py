@@ -37,7 +37,7 @@ RANGES = {
 
 
 @dataclass(frozen=True)
-class Table:
+class TreeRows:
     """Rows to grow trees on. `values` is their float32 columns, in blocks of rows."""
 
     values: list[np.ndarray]
@@ -45,7 +45,7 @@ class Table:
     weights: np.ndarray
 
     @classmethod
-    def join(cls, tables: Sequence["Table"]) -> "Table":
+    def join(cls, tables: Sequence["TreeRows"]) -> "TreeRows":
         return cls(
             [block for table in tables for block in table.values],
             np.concatenate([table.labels for table in tables]),
@@ -92,7 +92,12 @@ class Tree(BaseEstimator):
         _lightgbm()
 
     def grow(
-        self, train: Table, validation: Table | None, click_rate: float, seed: int, threads: int
+        self,
+        train: TreeRows,
+        validation: TreeRows | None,
+        click_rate: float,
+        seed: int,
+        threads: int,
     ) -> Nodes:
         """Trees whose leaves add up to a row's click rate less `click_rate`."""
         # Squared error makes a leaf the mean of its labels, and ranks splits as Gini's does.
@@ -198,7 +203,12 @@ class Boosted(Tree):
             )
 
     def grow(
-        self, train: Table, validation: Table | None, click_rate: float, seed: int, threads: int
+        self,
+        train: TreeRows,
+        validation: TreeRows | None,
+        click_rate: float,
+        seed: int,
+        threads: int,
     ) -> Nodes:
         """Trees whose leaves add up to what `starting_margins` lacks of a row's log odds."""
         n_rows, width = len(train.labels), train.values[0].shape[1]
@@ -264,13 +274,13 @@ def _lightgbm() -> Any:
     return lightgbm
 
 
-def _dataset(table: Table, targets: np.ndarray, start: np.ndarray | None = None) -> Any:
+def _dataset(table: TreeRows, targets: np.ndarray, start: np.ndarray | None = None) -> Any:
     blocks = [block for block in table.values if len(block)]
     weights = table.weights / table.weights.mean()
     return _lightgbm().Dataset(blocks, targets, weight=weights, init_score=start)
 
 
-def _boosting_dataset(table: Table, click_rate: float) -> Any:
+def _boosting_dataset(table: TreeRows, click_rate: float) -> Any:
     start = np.concatenate([starting_margins(block, click_rate) for block in table.values])
     return _dataset(table, table.labels, start)
 

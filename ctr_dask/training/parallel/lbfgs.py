@@ -10,8 +10,8 @@ from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize
-from threadpoolctl import threadpool_limits
 
+from ctr_dask.common.threads import one_blas_thread
 from ctr_dask.dataset.dataset import Chunks
 from ctr_dask.scoring.scorers import MatrixScorer
 from ctr_dask.training.learner import Learner
@@ -129,7 +129,7 @@ def minimise(
     most = BLIND_ITERATIONS if blind else MOST_ITERATIONS
     options = {"maxiter": most, "maxfun": 2 * most, "ftol": 0}
     # With threads, BLAS would round its sums differently on each machine.
-    with threadpool_limits(1, user_api="blas"):
+    with one_blas_thread():
         way = np.zeros(len(objective.start))
         found = minimize(
             objective, way, jac=True, method="L-BFGS-B", callback=after_iteration, options=options
