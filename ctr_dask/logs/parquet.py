@@ -15,6 +15,7 @@ from ctr_dask.logs.names import check_distinct
 from ctr_dask.logs.pieces import Batch, Piece
 from ctr_dask.logs.source import Hints, Source, typed_source
 from ctr_dask.logs.tables import typed_batch
+from ctr_dask.logs.windows import windows_of
 from ctr_dask.logs.writing import ParquetFiles
 
 CELL_BYTES = 8  # A guess at a decoded cell: dictionary pages say little about it.
@@ -29,13 +30,12 @@ INT96_UNIT = "us"
 
 @dataclass(frozen=True, kw_only=True)
 class ParquetPiece(Piece):
-    """Some row groups of a file, or all. `before` rows lie above them; `start` are passed over."""
+    """Some row groups of a file, or all. `before` rows lie above them."""
 
     file: File
     batch_rows: int
     groups: tuple[int, ...] | None = None
     before: int = 0
-    start: int = 0
     buffer: int = 2**16  # bytes of each column to fetch at a time, if streamed
 
     def batches(self, reading: Reading, raw: bool = False) -> Iterator[Batch]:
@@ -55,16 +55,13 @@ class ParquetPiece(Piece):
             for rows in parquet.iter_batches(
                 self.batch_rows, self.groups, wanted, use_threads=False
             ):
-                first = max(self.start - done, 0)
                 last = len(rows) if self.limit is None else self.limit - done
-                if first < len(rows):
-                    table = self.file.with_folders(pa.Table.from_batches([rows[first:last]]))
-                    place = self.file.name, self.before, done + first
-                    batch = typed_batch(table, reading, *place, raw)
-                    if batch.raw is not None:
-                        kept = dict.fromkeys([*names, *self.file.own_folders])
-                        batch = batch._replace(raw=batch.raw.select(list(kept)))
-                    yield batch
+                table = self.file.with_folders(pa.Table.from_batches([rows[:last]]))
+                batch = typed_batch(table, reading, self.file.name, self.before, done, raw)
+                if batch.raw is not None:
+                    kept = dict.fromkeys([*names, *self.file.own_folders])
+                    batch = batch._replace(raw=batch.raw.select(list(kept)))
+                yield batch._replace(offset=done)
                 done += len(rows)
                 if self.limit is not None and done >= self.limit:
                     return
@@ -78,11 +75,8 @@ class ParquetPiece(Piece):
     def top(self, rows: int) -> Self:
         return replace(self, streamed=True, batch_rows=rows, buffer=min(self.buffer, 2**16))
 
-    def windows(self) -> list[Self]:
-        if not self.streamed:
-            return [self]
-        rows, step = self.limit or self.estimated_rows, self.batch_rows
-        return [replace(self, start=at, limit=min(at + step, rows)) for at in range(0, rows, step)]
+    def windows(self) -> list[Piece]:
+        return windows_of(self, self.file, self.limit or self.estimated_rows, self.batch_rows)
 
 
 def footer(file: File) -> pq.FileMetaData:

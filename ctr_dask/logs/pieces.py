@@ -33,11 +33,15 @@ class BadRow(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Typed rows, the rows left out among them, and on request the kept rows as they came."""
+    """Typed rows, the rows left out among them, and on request the kept rows as they came.
+
+    `offset` says how far into a streamed piece they start, in a unit of the piece's choosing.
+    """
 
     table: pa.Table
     skipped: list[BadRow]
     raw: pa.Array | pa.Table | None = None
+    offset: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +73,7 @@ class Piece(ABC):
         """
         return self
 
-    def windows(self) -> list[Self]:
+    def windows(self) -> "list[Piece]":
         """Pieces of bounded size with the same rows."""
         return [self]
 

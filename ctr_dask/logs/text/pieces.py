@@ -17,6 +17,7 @@ from ctr_dask.logs.pieces import Batch, Piece
 from ctr_dask.logs.text.layout import TOP_BYTES, Layout, open_text, read_top
 from ctr_dask.logs.text.parser import ARROW_BLOCK, Parser, too_long
 from ctr_dask.logs.text.records import LINE_END, MAX_LINE, count_lines
+from ctr_dask.logs.windows import windows_of
 
 LOOK_AHEAD = 2**16
 COMPRESSION = 3  # roughly, for logs
@@ -47,16 +48,13 @@ class TextPiece(Piece):
         left, done = self.limit, 0
         # Closed here and not by the collector, as closing finds out whether the file changed.
         with closing(self._blocks(parser.layout)) as blocks:
-            for block, lines_above, wanted in blocks:
-                if not wanted:
-                    left = left and max(left - len(parser.records(block)), 0)
-                else:
-                    batch = parser.strict(block, raw) if left is None else None
-                    batch = batch or parser.careful(block, lines_above, left, done, raw)
-                    del block
-                    done += len(batch.table) + len(batch.skipped)
-                    left = left and left - len(batch.table) - len(batch.skipped)
-                    yield batch
+            for block, lines_above, offset in blocks:
+                batch = parser.strict(block, raw) if left is None else None
+                batch = batch or parser.careful(block, lines_above, left, done, raw)
+                del block
+                done += len(batch.table) + len(batch.skipped)
+                left = left and left - len(batch.table) - len(batch.skipped)
+                yield batch._replace(offset=offset)
                 if left == 0:
                     return
 
@@ -76,18 +74,15 @@ class TextPiece(Piece):
             return None
         return replace(self, streamed=True, stop=self.file.size, blocksize=4 * TOP_BYTES)
 
-    def windows(self) -> list[Self]:
-        if not self.streamed:
-            return [self]
-        step = max(self.blocksize, LOOK_AHEAD)
-        return [replace(self, start=at, stop=at + step) for at in range(0, self.file.size, step)]
+    def windows(self) -> list[Piece]:
+        return windows_of(self, self.file, self.file.size, max(self.blocksize, LOOK_AHEAD))
 
     def _parser(self, reading: Reading) -> Parser:
         layout = self.layout if self.own_layout else self.layout.of(self.file)
         return Parser(self.file, layout, reading)
 
-    def _blocks(self, layout: Layout) -> Generator[tuple[bytes, Callable[[], int], bool]]:
-        """Whole records, a way to count the lines above them, and whether they are ours."""
+    def _blocks(self, layout: Layout) -> Generator[tuple[bytes, Callable[[], int], int]]:
+        """Whole records, a way to count the lines above them, and their offset in the file."""
         if self.streamed:
             yield from self._stream(layout)
             return
@@ -109,7 +104,7 @@ class TextPiece(Piece):
                         "cell holds line ends. If it should, --set input.multiline=true; if "
                         "quotes are ordinary text here, --set input.quotes=false."
                     )
-        yield block, partial(self._lines_above, start), True
+        yield block, partial(self._lines_above, start), start
 
     def _boundary(self, stream: IO[bytes], offset: int, layout: Layout) -> int:
         """A record's start at or after `offset`. Neighbouring pieces find the same one."""
@@ -153,7 +148,7 @@ class TextPiece(Piece):
             known[offset] = lines
         return lines
 
-    def _stream(self, layout: Layout) -> Iterator[tuple[bytes, Callable[[], int], bool]]:
+    def _stream(self, layout: Layout) -> Iterator[tuple[bytes, Callable[[], int], int]]:
         with (
             open_text(self.file, layout.encoding, self.blocksize // 4) as (stream, stored),
             ThreadPoolExecutor(1) as pool,
@@ -175,10 +170,9 @@ class TextPiece(Piece):
             while coming:
                 block, rest, lines, offset = coming.result()
                 # Unpacking takes as long as parsing, so the next block's goes on meanwhile.
-                last = rest is None or offset >= self.stop
-                coming = None if last else pool.submit(unpack, rest, lines)
+                coming = None if rest is None else pool.submit(unpack, rest, lines)
                 if block:
-                    yield block, partial(int, above), at >= self.start
+                    yield block, partial(int, above), at
                 above, at = lines, offset
 
 
