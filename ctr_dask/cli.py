@@ -6,6 +6,7 @@ Each command imports what it needs only when it runs, so that help and mistakes 
 import errno
 import functools
 import gc
+import io
 import json
 import os
 import sys
@@ -15,7 +16,7 @@ from typing import Any
 
 import click
 
-from ctr_dask.errors import InputError
+from ctr_dask.errors import InputError, scrub
 
 Command = Callable[..., Any]
 
@@ -238,8 +239,8 @@ def generate(file: Path, rows: int, seed: int, **options: Any) -> None:
 
 
 def _show(results: dict[str, Any], out: Path) -> None:
+    from ctr_dask.common.outputs import REPORT_FILE
     from ctr_dask.report.terminal import print_results
-    from ctr_dask.workflow.outputs import REPORT_FILE
 
     print_results(results)
     click.echo(f"Report: {out / REPORT_FILE}")
@@ -254,7 +255,8 @@ def dispatch(arguments: list[str]) -> int:
     try:
         return cli(arguments, "ctr-dask", standalone_mode=False) or 0
     except click.ClickException as error:
-        error.show()
+        error.show(shown := io.StringIO())
+        click.echo(scrub(shown.getvalue()), err=True, nl=False)
         return error.exit_code
     except click.Abort:
         message, status = "Interrupted. Earlier results are as they were.", 130
@@ -266,7 +268,7 @@ def dispatch(arguments: list[str]) -> int:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         remedy = " Make room, or name another disk with --scratch or --out." if full else ""
         message, status = f"Error: {str(error).removeprefix(f'[Errno {error.errno}] ')}.{remedy}", 2
-    click.echo(message, err=True)
+    click.echo(scrub(message), err=True)
     return status
 
 

@@ -4,7 +4,7 @@ import json
 import os
 import zipfile
 import zlib
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ctr_dask.errors import InputError
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
+SEAL_BYTES = 8
 SPARSE_FROM = 1 << 12  # Smaller arrays are always written whole.
 
 
@@ -40,14 +41,16 @@ def write_archive(path: str | os.PathLike[str], kind: str, content: Any) -> None
 
     manifest = {"kind": kind, "format_version": FORMAT_VERSION, "content": content}
     text = json.dumps(manifest, default=describe, indent=1)
-    with replacing(path) as draft, open(draft, "wb") as file:
+    with replacing(path) as draft, open(draft, "w+b") as file:
         with zipfile.ZipFile(file, "w") as archive:
+            archive.comment = bytes(SEAL_BYTES)
             archive.writestr(zipfile.ZipInfo(MANIFEST), text)
             for number, array in enumerate(arrays):
                 with archive.open(
                     zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True
                 ) as member:
                     np.save(member, array, allow_pickle=False)
+        file.write(_seal(file))
         file.flush()
         os.fsync(file.fileno())
 
@@ -55,16 +58,21 @@ def write_archive(path: str | os.PathLike[str], kind: str, content: Any) -> None
 def read_archive(path: str | os.PathLike[str], kind: str) -> Any:
     """What `write_archive` saved."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with open(path, "rb") as file, zipfile.ZipFile(file) as archive:
             text = archive.read(MANIFEST)
             header = json.loads(text)
             found, version = header["kind"], int(header["format_version"])
             if found == kind and version <= FORMAT_VERSION:
+                sound = not archive.testzip() if version == 1 else _seal(file) == file.read()
+                if not sound:
+                    raise zipfile.BadZipFile("its checksum does not match")
                 content = json.loads(text, object_hook=lambda d: _restore(archive, d))["content"]
                 return from_version_1(kind, content) if version == 1 else content
     except FileNotFoundError:
         raise InputError(f"{path}: no such {kind} file.") from None
-    except (zipfile.BadZipFile, zlib.error, LookupError, ValueError, TypeError, EOFError) as error:
+    except (InputError, MemoryError, PermissionError):
+        raise
+    except Exception as error:  # Damage can lead zipfile to any kind of error.
         raise InputError(f"{path} is not a ctr-dask {kind}, or is damaged ({error}).") from None
     if found != kind:
         raise InputError(f"{path} is a {found}, not a {kind}.")
@@ -72,6 +80,18 @@ def read_archive(path: str | os.PathLike[str], kind: str) -> Any:
         f"{path} has format version {version}, and this ctr-dask reads up to "
         f"{FORMAT_VERSION}. Upgrade ctr-dask."
     )
+
+
+def _seal(file: IO[bytes]) -> bytes:
+    """A checksum of all but the file's last bytes, the zip's comment, at which it stops.
+
+    Those of the zip itself leave out its headers.
+    """
+    left, value = file.seek(-SEAL_BYTES, os.SEEK_END), 0
+    file.seek(0)
+    while chunk := file.read(min(left, 1 << 20)):
+        left, value = left - len(chunk), zlib.crc32(chunk, value)
+    return b"%08x" % value
 
 
 def _restore(archive: zipfile.ZipFile, entry: dict[str, Any]) -> Any:

@@ -32,6 +32,11 @@ UNMISTAKABLE = re.compile(
 )
 
 
+def result_files(folder: Path | None) -> list[Path]:
+    """All that training may write or remove in `folder`."""
+    return [folder / name for name in RESULT_FILES] if folder else []
+
+
 def is_own_output(path: str, others: Container[str]) -> bool:
     """Whether a file found among `others` is a result of a run, or a piece of the cache."""
     folder, name = posixpath.split(path)
@@ -61,7 +66,7 @@ def check_outputs(paths: Sequence[Path], inputs: Iterable[str | Path] = ()) -> N
 
 
 def _is_run_result(path: Path, paths: Sequence[Path]) -> bool:
-    return path.name in RESULT_FILES and all(path.with_name(n) in paths for n in RESULT_FILES)
+    return path.name in RESULT_FILES and set(result_files(path.parent)) <= set(paths)
 
 
 def check_room(folder: Path, needed: int, what: str, remedy: str) -> None:

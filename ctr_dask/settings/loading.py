@@ -36,7 +36,9 @@ SHORTCUTS = {
 Config = Settings | Mapping[str, Any] | str | os.PathLike[str] | None
 
 
-def load_settings(config: Config = None, overrides: Mapping[str, Any] | None = None) -> Settings:
+def load_settings(
+    config: Config = None, overrides: Settings | Mapping[str, Any] | None = None
+) -> Settings:
     """Settings from a config, changed by overrides.
 
     Parameters
@@ -44,19 +46,23 @@ def load_settings(config: Config = None, overrides: Mapping[str, Any] | None = N
     config
         A TOML file, the name of a built-in one, nested dicts, or `Settings`.
     overrides
-        Values by dotted name (``"train.epochs"``) or by one of the `SHORTCUTS`, or whole tables.
+        Values by dotted name (``"train.epochs"``) or by one of the `SHORTCUTS`, or whole tables;
+        or `Settings`, of which only what was set counts.
 
     Examples
     --------
     >>> load_settings({"train": {"epochs": 3}}, {"model": "ftrl"}).model.name
     'ftrl'
     """
-    files = config.read_from if isinstance(config, Settings) else ()
+    files = [path for s in (config, overrides) if isinstance(s, Settings) for path in s.read_from]
     if isinstance(config, str | os.PathLike):
-        files, config = (Path(config).absolute(),), _read(config)
+        files.append(Path(config).absolute())
+        config = _read(config)
     tree: dict[str, Any] = {}
-    for source in (_given(config) if isinstance(config, Settings) else config, overrides):
-        for name, value in (source or {}).items():
+    for source in (config, overrides):
+        for name, value in (
+            _given(source) if isinstance(source, Settings) else source or {}
+        ).items():
             if value is not None:
                 short = not isinstance(value, Mapping | BaseModel)
                 _put(tree, (SHORTCUTS.get(name, name) if short else name).split("."), value)
@@ -64,7 +70,7 @@ def load_settings(config: Config = None, overrides: Mapping[str, Any] | None = N
         settings = Settings.model_validate(tree)
     except ValidationError as error:
         raise InputError(_explain(error.errors()[0])) from None
-    settings._origin = Origin(files)
+    settings._origin = Origin(tuple(files))
     return settings
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ctr_dask.common.archive import read_archive
+from ctr_dask.common.outputs import STATE_FILE
 from ctr_dask.errors import InputError
 from ctr_dask.families.registry import family_named
 from ctr_dask.features.matrix import Featurizer
@@ -16,7 +17,6 @@ from ctr_dask.settings.loading import Config, load_settings
 from ctr_dask.training.family import Streaming
 from ctr_dask.training.problem import State
 
-STATE_FILE = "state.ctr"
 # The weights are learned at this share of non-clicks, so a continued model keeps to it.
 CARRIED = {"keep_nonclicks", "logged_nonclicks"}
 
@@ -91,9 +91,8 @@ class Earlier:
 
     def settings(self, config: Config, options: dict[str, Any]) -> Settings:
         """The earlier run's settings, changed as far as they may be."""
-        fixed, given = self.saved.settings, load_settings(config)
-        changes = {name: value for name, value in given if name in given.model_fields_set}
-        settings = load_settings(load_settings(fixed, changes), options)
+        fixed = self.saved.settings
+        settings = load_settings(load_settings(fixed, load_settings(config)), options)
         if _shape(settings) != _shape(fixed):
             raise InputError(
                 f"A continued model keeps its kind ({fixed.model.name}), its number of factors "

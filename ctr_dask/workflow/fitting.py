@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ctr_dask.common.outputs import METRICS_FILE, REPORT_FILE
 from ctr_dask.families.own import OwnEstimator
 from ctr_dask.families.registry import family_named
-from ctr_dask.predictor import MODEL_FILE, Predictor
+from ctr_dask.predictor import Predictor
 from ctr_dask.selection.search import Candidates, fit
 from ctr_dask.selection.space import grid_candidates
 from ctr_dask.settings import Settings
@@ -18,15 +19,9 @@ from ctr_dask.settings.loading import Config, load_settings
 from ctr_dask.training.family import Family, Trial
 from ctr_dask.training.problem import Problem
 from ctr_dask.workflow.conclusion import conclude
-from ctr_dask.workflow.continuing import STATE_FILE, Earlier, SavedState
+from ctr_dask.workflow.continuing import Earlier, SavedState
 from ctr_dask.workflow.job import Job, Request, open_job
-from ctr_dask.workflow.outputs import (
-    METRICS_FILE,
-    REPORT_FILE,
-    SETTINGS_FILE,
-    output_folder,
-    write_outputs,
-)
+from ctr_dask.workflow.outputs import output_folder, write_outputs
 
 Folder = str | os.PathLike[str]
 
@@ -112,7 +107,6 @@ def complete(request: Request, choose: Callable[[Problem, Candidates], Trial]) -
         predictor, state = conclude(job, choose(job.problem, request.candidates))
         if out:
             saved = state and SavedState.of(state, predictor, request.settings, lesson)
-            _remove_drafts(out)
             write_outputs(out, job, predictor, saved and saved.content())
     return predictor
 
@@ -125,13 +119,6 @@ def _lesson(job: Job) -> str | None:
     settings = job.request.settings.portable()
     del settings["train"]["checkpoint_seconds"]
     return hashlib.sha256(json.dumps([logs, settings], sort_keys=True).encode()).hexdigest()
-
-
-def _remove_drafts(out: Path) -> None:
-    """Remove what a run left that was killed as it wrote its results."""
-    for name in (MODEL_FILE, STATE_FILE, METRICS_FILE, REPORT_FILE, SETTINGS_FILE):
-        for path in (*out.glob(f".{name}.*.draft"), *out.glob(f"..{name}.*.draft")):
-            path.unlink(missing_ok=True)
 
 
 def _train(

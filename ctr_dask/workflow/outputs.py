@@ -15,10 +15,10 @@ from ctr_dask.common.outputs import (
     METRICS_FILE,
     MODEL_FILE,
     REPORT_FILE,
-    RESULT_FILES,
     SETTINGS_FILE,
     SKIPPED_FILE,
     STATE_FILE,
+    result_files,
 )
 from ctr_dask.errors import InputError
 from ctr_dask.logs.pieces import BadRow, write_bad_rows
@@ -47,11 +47,6 @@ def output_folder(folder: Path | None) -> Iterator[None]:
         if new:
             with suppress(OSError):
                 folder.rmdir()
-
-
-def result_files(folder: Path | None) -> list[Path]:
-    """All that training may write or remove in `folder`."""
-    return [folder / name for name in RESULT_FILES] if folder else []
 
 
 def write_outputs(folder: Path, job: Job, predictor: Predictor, state: Any) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ctr_dask.common.outputs import REPORT_FILE
 from ctr_dask.selection.folds import folds_of, measure, spread
 from ctr_dask.selection.ranking import score_for
 from ctr_dask.selection.search import fit, search
@@ -13,7 +14,6 @@ from ctr_dask.settings.loading import Config, load_settings
 from ctr_dask.training.family import Family
 from ctr_dask.workflow.fitting import Folder, Run, complete, settings_and_families
 from ctr_dask.workflow.job import Request, open_job
-from ctr_dask.workflow.outputs import REPORT_FILE
 
 USUAL_FOLDS = 5
 TUNE_SHORTCUTS = ("models", "space", "score", "folds")
