@@ -2,10 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 
 def from_version_1(kind: str, content: dict[str, Any]) -> dict[str, Any]:
     """`content` of a "model", a "training state" or a "checkpoint", changed in place."""
     _crosses_as_lists(content)
+    for column in content["schema"]["columns"] if kind == "model" else ():
+        column |= {"missing": [], "verbatim": True}
+    if kind == "checkpoint":
+        content["job"]["verbatim"] = True
     return content
 
 
@@ -14,5 +20,7 @@ def _crosses_as_lists(content: dict[str, Any]) -> None:
     for name, part in content.items():
         if name == "featurizer":
             part |= {"crosses": part.pop("pairs").tolist(), "n_lists": 0}
+        elif name == "pairwise" and part:
+            part["layout"] = np.append(part["layout"], 0)
         elif isinstance(part, dict) and name != "params":
             _crosses_as_lists(part)

@@ -37,6 +37,7 @@ def exported(model: Predictor) -> dict[str, Any]:
         "task": schema.task,
         "classes": None if schema.task == "regression" else list(schema.classes),
         "columns": [_column(schema[name]) for name in schema.named("category", "time", "number")],
+        "canonical": not model.encoding.verbatim,
         "calibration": {"slope": float(model.link.slope), "shift": float(model.link.shift)},
         "threshold": model.threshold,
         "direct": direct,
@@ -46,13 +47,16 @@ def exported(model: Predictor) -> dict[str, Any]:
 
 
 def _column(column: Column) -> dict[str, Any]:
+    about: dict[str, Any] = {"kind": "flag" if column.flag else column.role}
     if column.role == "time":
-        return {"name": column.name, "kind": "time", "format": column.time_format or "iso"}
-    if column.role == "number":
-        return {"name": column.name, "kind": "number", "zero": column.zero}
-    if column.many:
-        return {"name": column.name, "kind": "list", "separator": column.value_separator}
-    return {"name": column.name, "kind": "flag" if column.flag else column.role}
+        about["format"] = column.time_format or "iso"
+    elif column.role == "number":
+        about |= {"zero": column.zero, "missing": list(column.missing), "coded": column.coded}
+    elif column.many:
+        about = {"kind": "list", "separator": column.value_separator}
+    elif column.url:
+        about = {"kind": "url", "whole": column.whole}
+    return {"name": column.name, **about}
 
 
 def _hashed(scorer: MatrixScorer) -> dict[str, Any]:
@@ -67,12 +71,13 @@ def _hashed(scorer: MatrixScorer) -> dict[str, Any]:
 
 
 def _factors(owners: np.ndarray, vectors: np.ndarray, layout: np.ndarray) -> dict[str, Any]:
-    n_fields, stride = map(int, layout)
+    n_fields, stride, n_lists = map(int, layout)
     owning = np.flatnonzero(owners >= 0)
     kept = vectors[np.append(np.arange(n_fields), owners[owning]), : n_fields * stride or None]
     return {
         "field_aware": bool(stride),
         "fields": n_fields,
+        "lists": n_lists,
         "size": stride or vectors.shape[1],
         "indices": _indices(owning),
         "values": _packed(kept, "<f4"),

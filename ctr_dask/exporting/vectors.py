@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from ctr_dask.features.hashing import hash_tokens
 from ctr_dask.features.matrix import Featurizer
 from ctr_dask.features.matrix_kernels import DENSITY, MEAN, ORIGIN, PRECISION
+from ctr_dask.features.parts import URLS
 from ctr_dask.logs.cells import EPOCH_UNITS
 from ctr_dask.logs.frames import conform
 from ctr_dask.logs.schema import Column
@@ -26,7 +27,8 @@ ROWS = 24
 HITS = 3  # Tokens wanted for each column.
 TRIED_AT_ONCE = 1 << 16
 MOST_TRIED = 1 << 25
-ODD_TOKENS = [None, "", 0, 1, 2, "x", " Two words ", "né=広告🙂"]
+ODD_TOKENS = [None, "", 0, 1, 2, "x", " Two words ", "né=広告🙂", "1.00", "01", "1.10"]
+ODD_URLS = [None, "x", "HTTP://me@Example.com:80", "//a.b?c/d", "a.b/é#f"]
 ODD_NUMBERS = [None, 0, 1, -3, 0.37, "12.5", 1e12]
 FLAGS = [True, False, "TRUE", "False", None]
 
@@ -34,7 +36,8 @@ FLAGS = [True, False, "TRUE", "False", None]
 def make_vectors(model: Predictor, hashed: MatrixScorer | None) -> list[dict[str, Any]]:
     """Rows, each with its `prediction` and the `indices` and `values` that `hashed` sees."""
     random, schema, encoding = np.random.default_rng(0), model.schema, model.encoding
-    found = _trained_tokens(encoding.categories + encoding.bags, hashed) if hashed else {}
+    urls = [f"{c}.{part}" for c, parts in encoding.derived if parts is URLS for part in parts.names]
+    found = _trained_tokens(encoding.categories + urls + encoding.bags, hashed) if hashed else {}
     cells = {}
     odd: Sequence[Any]
     for name in schema.named("category", "time", "number"):
@@ -44,7 +47,15 @@ def make_vectors(model: Predictor, hashed: MatrixScorer | None) -> list[dict[str
             usual, odd = [_written(moment, column.time_format) for moment in seconds], [None]
         elif column.role == "number":
             spread = _numbers(hashed, encoding.numbers.index(name), random)
-            usual, odd = [column.zero + number for number in spread], ODD_NUMBERS
+            usual, odd = (
+                [column.zero + number for number in spread],
+                [*ODD_NUMBERS, *column.missing[:4]],
+            )
+            if column.coded:
+                usual[1::2] = map(round, usual[1::2])
+        elif column.url:
+            hosts, paths = (found.get(f"{name}.{part}") or ["x"] for part in URLS.names)
+            usual, odd = [f"https://{h}/{p}/1?q" for h in hosts for p in paths], ODD_URLS
         elif column.many:
             usual, odd = _lists(column, found.get(name, []), random), [None]
         else:
@@ -62,7 +73,7 @@ def _scored(row: dict[str, Any], model: Predictor, hashed: MatrixScorer | None) 
     if hashed is None:
         return vector
     if isinstance(model.scorer, AmountScorer):
-        encoded = model.scorer.squashed(encoded)
+        encoded = model.scorer.for_hashing(encoded)
     matrix = hashed.featurizer.matrix(encoded, np.arange(1))
     return vector | {"indices": matrix.indices.tolist(), "values": matrix.data.tolist()}
 

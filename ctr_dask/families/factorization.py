@@ -44,7 +44,7 @@ class FM(Online):
         "factor_rate": NEAR,
         "factor_alpha": Range(low=0.25, high=4.0, log=True, steps=3),
     }
-    set_by_training = frozenset({"factor_columns", "n_fields"})
+    set_by_training = frozenset({"factor_columns", "n_fields", "n_lists"})
     rates = ("factor_rate", "rate")
     fixed = ("factors",)
     merger = FactorMerger()
@@ -57,6 +57,7 @@ class FM(Online):
         columns = np.flatnonzero(counts >= FEWEST_ROWS)
         estimator.factor_columns = columns[np.argsort(-counts[columns], kind="stable")][:most]
         estimator.n_fields = statistics.featurizer.n_fields
+        estimator.n_lists = statistics.featurizer.n_lists
 
     def model_bytes(self, estimator: Any, n_columns: int, outputs: int) -> int:
         vectors = len(estimator.factor_columns) * self.vectors_a_column(estimator)
@@ -73,7 +74,7 @@ class FFM(FM):
         return models.FFMClassifier()
 
     def vectors_a_column(self, estimator: Any) -> int:
-        return estimator.n_fields
+        return estimator.n_fields + estimator.n_lists
 
 
 def _vector_rows(whole: Any, owners: np.ndarray) -> np.ndarray:

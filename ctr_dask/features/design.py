@@ -234,7 +234,10 @@ def _named(
     encoding: Encoding, field: int, hashes: list[int], listed: Mapping[str, list[str]]
 ) -> dict[int, str]:
     """A name for each of a field's `hashes`, in the natural order of their values."""
-    column, is_time = encoding.tokens[field], field >= len(encoding.categories)
+    column, is_time = (
+        encoding.tokens[field],
+        encoding.schema[encoding.sources[field]].role == "time",
+    )
     texts = ["", *map(str, range(24))] if is_time else listed.get(column, [])
     known = dict(zip(hash_tokens(column, texts).tolist(), texts, strict=True))
     # The list is capped, so held-out rows with very many values can crowd one out.

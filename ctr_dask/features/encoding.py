@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ctr_dask.features.hashing import encode_cells, hash_tokens, prefixes_of
+from ctr_dask.features.hashing import canonical, encode_cells, hash_tokens, prefixes_of
+from ctr_dask.features.parts import PARTS, Parts
 from ctr_dask.features.rows import Rows
 from ctr_dask.logs.schema import Schema
-
-TIME_PARTS = ("hour", "weekday")
 
 
 @dataclass(frozen=True)
@@ -39,13 +38,24 @@ class Encoding:
 
     @cached_property
     def categories(self) -> list[str]:
-        return [c.name for c in self.schema.columns if c.role == "category" and not c.many]
+        columns = self.schema.columns
+        return [c.name for c in columns if c.role == "category" and c.whole and not c.many]
+
+    @property
+    def derived(self) -> list[tuple[str, Parts]]:
+        """The columns that tokens are derived from, and how."""
+        return [(c.name, parts) for parts in PARTS for c in self.schema.columns if parts.has(c)]
 
     @cached_property
     def tokens(self) -> list[str]:
-        """The names of the token fields: the categories, then the parts of each time."""
-        times = self.schema.named("time")
-        return self.categories + [f"{name}.{part}" for name in times for part in TIME_PARTS]
+        """The names of the token fields: the categories, then the `derived` ones."""
+        return self.categories + [
+            f"{c}.{name}" for c, parts in self.derived for name in parts.names
+        ]
+
+    @cached_property
+    def verbatim(self) -> bool:
+        return any(column.verbatim for column in self.schema.columns)
 
     @cached_property
     def numbers(self) -> list[str]:
@@ -66,7 +76,7 @@ class Encoding:
 
     @cached_property
     def prefixes(self) -> np.ndarray:
-        return prefixes_of(self.tokens)
+        return prefixes_of(self.tokens, self.verbatim)
 
     @cached_property
     def empty(self) -> np.ndarray:
@@ -78,7 +88,7 @@ class Encoding:
     @cached_property
     def sources(self) -> list[str]:
         """The log's column behind each token field."""
-        return self.categories + [name for name in self.schema.named("time") for _ in TIME_PARTS]
+        return self.categories + [name for name, parts in self.derived for _ in parts.names]
 
     @cached_property
     def dtype(self) -> np.dtype:
@@ -99,12 +109,8 @@ class Encoding:
 
     def token_columns(self, table: pa.Table) -> list[Any]:
         """The text of each token field."""
-        columns = [table[name] for name in self.categories]
-        for name in self.schema.named("time"):
-            import pyarrow.compute as pc  # Slow to import, and most logs never need it.
-
-            columns += [as_text(pc.hour(table[name])), as_text(pc.day_of_week(table[name]))]
-        return columns
+        derived = [part for name, parts in self.derived for part in parts.tokens(table[name])]
+        return [table[name] for name in self.categories] + derived
 
     def encode(self, table: pa.Table) -> Rows:
         """Encode a table as the reader types it. An absent label is 0, an absent weight 1."""
@@ -120,7 +126,7 @@ class Encoding:
         if weight:
             records["weight"] = table[weight].to_numpy() if weight in present else 1
         if self.keys:
-            records["key"] = key_hashes(table, self.keys)
+            records["key"] = key_hashes(table, self.keys, self.verbatim)
         if self.moment:
             records["moment"] = moments(table, self.moment)
         if self.group:
@@ -132,7 +138,9 @@ class Encoding:
 
         lists = {name: table[name].combine_chunks() for name in self.bags}
         owners = np.concatenate([pc.list_parent_indices(c).to_numpy() for c in lists.values()])
-        hashes = np.concatenate([hash_tokens(name, c.flatten()) for name, c in lists.items()])
+        hashes = np.concatenate(
+            [hash_tokens(name, c.flatten(), self.verbatim) for name, c in lists.items()]
+        )
         for j, column in enumerate(lists.values()):
             records["bag_size"][:, j] = pc.list_value_length(column).fill_null(0).to_numpy()
         sizes = np.bincount(owners, minlength=len(table))
@@ -146,14 +154,18 @@ def _counted_from(zero: int, column: Any) -> Any:
 
 def as_text(column: Any) -> Any:
     """Any column as tokens, with "" for missing."""
-    return column.cast(pa.string()).fill_null("")
+    from ctr_dask.logs.cells import to_text
+
+    cells = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    return canonical(to_text(cells))
 
 
-def key_hashes(table: pa.Table, keys: tuple[str, ...]) -> np.ndarray:
+def key_hashes(table: pa.Table, keys: tuple[str, ...], verbatim: bool = False) -> np.ndarray:
     """One hash a row of the values in the `keys` columns, whatever those are called."""
     combined = np.zeros(len(table), np.uint32)
     for place, name in enumerate(keys):
-        combined ^= hash_tokens(str(place), as_text(table[name]))
+        tokens = table[name].cast(pa.string()).fill_null("") if verbatim else as_text(table[name])
+        combined ^= hash_tokens(str(place), tokens, verbatim)
     return combined
 
 

@@ -142,13 +142,14 @@ def draft_featurizer(sample: Rows, encoding: Encoding, settings: FeatureSettings
             "Drop those settings, or use --set features.recipe=default."
         )
     n_fields = len(encoding.tokens) + len(encoding.numbers)
+    n_lists = 0 if encoding.verbatim else len(encoding.bags)
     crosses = _crosses(settings, encoding.fields, n_fields)
     draft = Featurizer(
         n_tokens=len(encoding.tokens),
         bits=settings.bits,
         scaling=np.zeros((4, len(encoding.numbers)), np.float32),
         crosses=crosses,
-        n_lists=len(encoding.bags) * any(cross[-1] >= n_fields for cross in crosses),
+        n_lists=n_lists or len(encoding.bags) * any(cross[-1] >= n_fields for cross in crosses),
         missing=encoding.empty if course else None,
     )
     values = draft.numbers(sample)

@@ -6,6 +6,7 @@ that were left empty.
 
 import contextlib
 import re
+from collections.abc import Callable
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ Cells: TypeAlias = pa.ChunkedArray
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 EPOCH_UNITS = {"epoch_s": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
+CURRENCY = r"^(\s*[+-]?)\p{Sc}\p{Zs}*|\p{Zs}*\p{Sc}\s*$"
 SECONDS = pa.timestamp("s")
 
 
@@ -59,14 +61,54 @@ def to_text(cells: Cells) -> Cells:
     return cells.fill_null("") if cells.null_count else cells
 
 
-def to_lists(cells: Cells, separator: str | None) -> Cells:
+def in_seconds(cells: Cells) -> Cells:
+    """Durations as float seconds, whatever their unit, and other cells as they are."""
+    if not pa.types.is_duration(cells.type):
+        return cells
+    counts = cells.cast(pa.int64()).cast(pa.float64(), safe=False)
+    return pc.divide(counts, float(EPOCH_UNITS[f"epoch_{cells.type.unit}"]))
+
+
+def to_tokens(cells: Cells) -> Cells:
+    """As `to_text`, but the same whatever the scale of a decimal or the unit of a time.
+
+    Examples
+    --------
+    >>> to_tokens(pa.chunked_array([[1005, 0]], pa.decimal128(38, 9))).to_pylist()
+    ['1005', '0']
+    """
+    kind, types = cells.type, pa.types
+    if types.is_dictionary(kind):
+        return to_tokens(cells.cast(kind.value_type))
+    text = to_text(in_seconds(cells))
+    if types.is_decimal(kind) or types.is_time(kind) or types.is_timestamp(kind):
+        return pc.replace_substring_regex(text, r"^(0)E.*|(\.\d*[1-9])0+$|\.0+$", r"\1\2")
+    return text
+
+
+def rounded_id(cells: Cells) -> float | None:
+    """A float so large that the whole numbers next to it are rounded to it, if there is one."""
+    if is_list(cells.type):
+        return rounded_id(pc.list_flatten(cells))
+    if pa.types.is_dictionary(cells.type) and pa.types.is_floating(cells.type.value_type):
+        cells = cells.cast(cells.type.value_type)
+    if not pa.types.is_floating(cells.type):
+        return None
+    sizes = pc.abs(cells.cast(pa.float64()))
+    largest = pc.max(sizes.filter(pc.is_finite(sizes))).as_py() or 0
+    return largest if largest >= 2 ** {16: 11, 32: 24, 64: 53}[cells.type.bit_width] else None
+
+
+def to_lists(
+    cells: Cells, separator: str | None, written: Callable[[Cells], Cells] = to_text
+) -> Cells:
     """A list of tokens for each row: empty where missing, and with no empty token."""
     if not is_list(cells.type):
         # Without a separator, a cell is one token: no text holds a NUL.
-        cells = pc.split_pattern(to_text(cells), separator or "\0")
+        cells = pc.split_pattern(written(cells), separator or "\0")
     chunks = []
     for chunk in cells.chunks:
-        tokens = to_text(pa.chunked_array([chunk.flatten()])).combine_chunks()
+        tokens = written(pa.chunked_array([chunk.flatten()])).combine_chunks()
         kept = pc.not_equal(tokens, "")
         zero = pa.array([0], pa.int32())
         ends = pc.cumulative_sum(pc.list_value_length(chunk).fill_null(0).cast(pa.int32()))
@@ -100,7 +142,14 @@ def to_numbers(cells: Cells, decimal: str = ".", thousands: str | None = None) -
     return numbers if pc.all(finite, min_count=0).as_py() else pc.if_else(finite, numbers, None)
 
 
-def _parse_numbers(text: Cells, decimal: str, thousands: str | None) -> Cells:
+def without_currency(text: Cells) -> Cells:
+    return pc.replace_substring_regex(text, CURRENCY, r"\1")
+
+
+def _parse_numbers(
+    written: Cells, decimal: str, thousands: str | None, signs: bool = True
+) -> Cells:
+    text = written
     if thousands == " ":
         text = pc.replace_substring_regex(text, r"\p{Zs}", " ")
     if thousands:
@@ -112,6 +161,8 @@ def _parse_numbers(text: Cells, decimal: str, thousands: str | None) -> Cells:
     try:
         return text.cast(pa.float64())
     except pa.ArrowInvalid:
+        if signs and pc.any(pc.match_substring_regex(written, CURRENCY)).as_py():
+            return _parse_numbers(without_currency(written), decimal, thousands, signs=False)
         text = pc.replace_substring(pc.utf8_trim_whitespace(text), "\N{MINUS SIGN}", "-")
         return pc.if_else(pc.match_substring_regex(text, NUMBER), text, None).cast(pa.float64())
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -26,7 +26,8 @@ FEATURES: tuple[Role, ...] = ("number", "category", "time")
 class Reading:
     """Which columns to deliver, and how to read their cells.
 
-    `schema` holds just those columns; `sources` has their names in the data.
+    `schema` holds just those columns; `sources` has their names in the data, and `folders` those
+    of them that come from `key=value` folders.
     """
 
     schema: Schema
@@ -34,6 +35,7 @@ class Reading:
     decimal: str = "."
     thousands: str | None = None
     skip: bool = False
+    folders: tuple[str, ...] = field(default=(), repr=False)
 
     def locate(self, names: Sequence[str], where: str) -> list[str | None]:
         """Each column's name among `names`. Only a weight may be absent."""
@@ -56,6 +58,8 @@ class Reading:
         for column, name in zip(self.schema.columns, found, strict=True):
             ones = name is None
             source = pa.chunked_array([pa.repeat(1.0, len(table))]) if ones else table[name]
+            if column.role in ("category", "id") and not column.verbatim:
+                source = self._as_ids(source, name or "", where)
             try:
                 typed[column.name], bad = self._convert(source, column)
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
@@ -94,9 +98,25 @@ class Reading:
         blank = pa.table({name: pa.array([], pa.string()) for name in self.sources})
         return self.convert(blank, "")[0]
 
+    def _as_ids(self, source: Cells, name: str, where: str) -> Cells:
+        if (value := cells.rounded_id(source)) is not None:
+            raise InputError(
+                f"{where}: column {name!r} holds {value:.17g} as a float, which has lost an id's "
+                "last digits. Store the ids as integers or text; or if these are quantities, "
+                f"--set columns.numbers={name}."
+            )
+        if name not in self.folders or source.type != pa.string():
+            return source
+        # Folders are padded so that they sort, and pandas and Spark read `hour=07` as 7.
+        values = source.dictionary_encode().combine_chunks()
+        plain = pc.replace_substring_regex(values.dictionary, r"^0+(\d+)$", r"\1")
+        return pa.chunked_array([plain.take(values.indices)])
+
     def _convert(self, source: Cells, column: Column) -> tuple[Cells, Cells | None]:
         """The typed cells, and which of them are bad, if any can be."""
         role, schema = column.role, self.schema
+        written = cells.to_text if column.verbatim else cells.to_tokens
+        source = source if column.verbatim else cells.in_seconds(source)
         if role in ("number", "time") and source.type == pa.string():
             source = cells.unless_empty(cells.to_text(source))
         if role == "label" and schema.task != "regression":
@@ -106,18 +126,21 @@ class Reading:
         elif role == "time":
             typed = cells.to_times(source, column.time_format)
         elif column.many:
-            return cells.to_lists(source, column.value_separator), None
+            return cells.to_lists(source, column.value_separator, written), None
         else:
-            text = cells.to_text(source)
+            text = written(source)
             return pc.ascii_lower(text) if column.flag else text, None
 
         if role == "weight":
             return typed, pc.less(typed, 0).fill_null(True)
         if role == "label":
             return typed, typed.is_null() if typed.null_count else None
-        if typed.null_count == source.null_count:
-            return typed, None
-        return typed, pc.and_not(typed.is_null(), cells.is_missing(source))
+        bad = None
+        if typed.null_count != source.null_count:
+            bad = pc.and_not(typed.is_null(), cells.is_missing(source))
+        for sentinel in column.missing:
+            typed = pc.if_else(pc.equal(typed, sentinel), None, typed)
+        return typed, bad
 
     def _fault(self, column: Column, value: str, source: Cells) -> Fault:
         fault = Fault("")
@@ -189,7 +212,7 @@ def _cell_text(value: Any) -> str:
     if isinstance(value, str) or type(value) is int:
         return str(value)
     try:
-        return cells.to_text(pa.chunked_array([pa.array([value], from_pandas=True)]))[0].as_py()
+        return cells.to_tokens(pa.chunked_array([pa.array([value], from_pandas=True)]))[0].as_py()
     except (pa.ArrowException, OverflowError):
         return str(value)
 

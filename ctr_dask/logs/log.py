@@ -42,6 +42,8 @@ class Log:
         How the name of such a file ends.
     files : set of File
         Empty for rows in memory.
+    guessed, declared : tuple of str
+        The columns whose roles rest on the first rows, and those whose types are for categories.
     """
 
     name: str
@@ -52,6 +54,8 @@ class Log:
     suffix: str
     files: frozenset[File] = field(repr=False)
     blocksize: int
+    guessed: tuple[str, ...] = ()
+    declared: tuple[str, ...] = ()
 
     @property
     def columns(self) -> tuple[Column, ...]:

@@ -78,11 +78,13 @@ def open_log(
     else:
         maybe = [name for name in schema.named("number", "label") if name in sample.column_names]
     decimal = choose_decimal(sample.select(maybe), input, source.name)
-    chosen = schema is None
+    chosen, guessed = schema is None, list[str]()
     if schema is None:
         to_numbers = partial(cells.to_numbers, decimal=decimal, thousands=input.thousands)
         needed = bool(need_label)
-        found = roles.choose_columns(sample, columns, to_numbers, task, needed, source.name)
+        found, guessed = roles.choose_columns(
+            sample, columns, to_numbers, task, needed, source.name
+        )
         opaque = {renamed[name] for name in source.opaque}
         found = tuple(Column(c.name, "ignored") if c.name in opaque else c for c in found)
         schema = Schema(found, task)
@@ -95,7 +97,8 @@ def open_log(
     wanted = with_time_format(delivered(schema, labelled, extra), sample, columns.time_format)
     found_as = (find_name(column.name, list(sources)) or column.name for column in wanted.columns)
     origins = tuple(sources.get(name, name) for name in found_as)
-    reading = Reading(wanted, origins, decimal, input.thousands, input.bad_rows == "skip")
+    skip, folders = input.bad_rows == "skip", source.folders + source.outer_folders
+    reading = Reading(wanted, origins, decimal, input.thousands, skip, folders)
     replace(reading, sources=tuple(c.name for c in wanted.columns)).locate(
         list(sources), source.name
     )
@@ -113,7 +116,8 @@ def open_log(
             classes = labels.respell(classes, values)
         reading = replace(reading, schema=replace(wanted, classes=classes))
     form = source.copies, source.suffix, frozenset(source.files), input.blocksize
-    return Log(source.name, schema, _marked(pieces, reading, source.way), reading, *form)
+    doubts = tuple(guessed), tuple(renamed[name] for name in source.declared if name in renamed)
+    return Log(source.name, schema, _marked(pieces, reading, source.way), reading, *form, *doubts)
 
 
 def _is_unused(settings: ColumnSettings, schema: Schema | None, name: str) -> bool:

@@ -1,7 +1,8 @@
 """Choosing each column's role from the settings, its name and its first cells."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -31,6 +32,8 @@ WEIGHT_NAMES = ("sample_weight", "row_weight", "instance_weight")
 FEW_VALUES = 20  # Among no more numbers than this, a word is one more code.
 GROUPED = r"^[+-]?(\d+|[1-9]\d{0,2}([.,'\p{Zs}]\d{3})+)([.,]\d+)?$"
 ACCOUNTED = r"^([\d.,]+-?|\([\d.,]+\))$"
+# Leading zeros, more digits than a float holds, or an IP address.
+WRITTEN_AS_CODE = r"^(0\d+|\d{16,}|(\d+\.){3}\d+)$"
 ROW_ID = (
     r"id|index|idx|uuid|guid|unnamed_\d+|index_level_\d+|(row|impression|imp|request|event)_?id"
 )
@@ -47,7 +50,7 @@ def named_columns(settings: ColumnSettings) -> list[tuple[str, Role]]:
         "label": [settings.label],
         "weight": [settings.weight],
         "number": settings.numbers,
-        "category": [*settings.categories, *settings.multi_valued],
+        "category": [*settings.categories, *settings.multi_valued, *settings.urls],
         "time": settings.times,
         "id": settings.ids,
         "ignored": settings.ignore,
@@ -66,12 +69,24 @@ def choose_columns(
     task: Task,
     need_label: bool,
     where: str,
-) -> tuple[Column, ...]:
-    """A role for each column of `sample`, which holds the log's first rows as text."""
+) -> tuple[tuple[Column, ...], list[str]]:
+    """The columns of `sample`, the log's first rows as text, and those whose roles are guesses."""
     names = sample.column_names
+
+    def named(wanted: Iterable[str]) -> list[str]:
+        return [require_name(name, names, where) for name in wanted]
+
+    kept, urls, categories = named(settings.keep), named(settings.urls), named(settings.categories)
+    separators = dict(
+        zip(named(settings.multi_valued), settings.multi_valued.values(), strict=True)
+    )
+    sentinels = dict(zip(named(settings.missing), settings.missing.values(), strict=True))
+    coded = set(categories).intersection(named(settings.numbers)).difference(urls, separators)
     given: dict[str, Role] = {}
     for wanted, role in named_columns(settings):
         name = require_name(wanted, names, where)
+        if name in coded and role == "category":
+            continue
         # Leaving a column out is the usual remedy, so it wins over a config's other lists.
         if given.setdefault(name, role) != role:
             if role != "ignored" or given[name] == "label":
@@ -80,8 +95,7 @@ def choose_columns(
                     "Name it only once in [columns]."
                 )
             given[name] = role
-    kept = {require_name(name, names, where) for name in settings.keep}
-    separators = {require_name(name, names, where): s for name, s in settings.multi_valued.items()}
+    given |= {name: "number" for name in sentinels if name not in given}
     if settings.label is None:
         free = sample.drop_columns(list(given))
         if label := find_label(free, settings, task, need_label, where):
@@ -93,7 +107,7 @@ def choose_columns(
     elif exact_criteo_names(sample):
         usual = dict(zip(names[-len(CRITEO_ROLES) :], CRITEO_ROLES, strict=True))
 
-    columns = []
+    columns, guessed = [], []
     for place, name in enumerate(names):
         many = cells.is_list(sample[name].type) or name in separators
         values = cells.to_text(sample[name])
@@ -105,35 +119,43 @@ def choose_columns(
             role = usual.get(name, "category")
         else:
             last = place + 1 == len(names) and not is_unnamed(names)
-            role = _guess(name, values, place, last, settings, to_numbers, where)
+            role = guess_role(name, values, place, last, settings, to_numbers, where)
+            guessed.append(name)
             if role == "weight" and settings.weight:
                 role = "number"
             if name in kept and role not in FEATURES:
                 role = "category"
-        time_format = None
+        column = Column(name, role, value_separator=separators.get(name))
         if role == "time":
-            time_format = choose_time_format(name, filled(values), settings, where, sure=True)
-        many &= role == "category"
-        flag = role == "category" and not many and name not in usual and _is_flag(values)
-        logged = role == "number" and name not in usual and task != "regression"
-        zero = _zero(to_numbers(values)) if logged else 0
-        columns.append(Column(name, role, time_format, many, separators.get(name), flag, zero))
+            written = choose_time_format(name, filled(values), settings, where, sure=True)
+            column = replace(column, time_format=written)
+        elif role == "category" and name in urls and not many:
+            column = replace(column, url=True, whole=name in categories)
+        elif role == "category":
+            flag = not many and name not in usual and _is_flag(values)
+            column = replace(column, many=many, flag=flag)
+        elif role == "number":
+            column = replace(column, missing=sentinels.get(name, ()), coded=name in coded)
+            if name not in usual and task != "regression":
+                column = replace(column, zero=_zero(to_numbers(values), column.missing))
+        columns.append(replace(column, verbatim=True))
     if not any(column.role in FEATURES for column in columns):
         raise InputError(
             f"{where}: none of the columns {listing(names)} is a feature. "
             "Name some with --set columns.numbers=[...] or --set columns.categories=[...]."
         )
-    return tuple(columns)
+    return tuple(columns), guessed
 
 
-def _zero(numbers: Cells) -> int:
+def _zero(numbers: Cells, sentinels: tuple[float, ...]) -> int:
     """The median of numbers whose logarithms float32 could hardly tell apart, or else 0."""
+    numbers = numbers.filter(pc.invert(pc.is_in(numbers, pa.array(sentinels, pa.float64()))))
     low, middle, high = pc.quantile(numbers, [0.05, 0.5, 0.95]).to_pylist()
     far = middle is not None and 1e4 < abs(middle) < 2**62 and high - low < 1e-3 * abs(middle)
     return round(middle) if far else 0
 
 
-def _guess(
+def guess_role(
     name: str,
     text: Cells,
     place: int,
@@ -142,6 +164,7 @@ def _guess(
     to_numbers: Callable[[Cells], Cells],
     where: str,
 ) -> Role:
+    """The role that a column's name and cells suggest. It is the log's `last`, or at `place`."""
     word = words(name)
     values = filled(text)
     if word in WEIGHT_NAMES:
@@ -157,12 +180,21 @@ def _guess(
         return "time"
 
     values = pc.replace_substring_regex(values, "(?i)^[+-]?inf(inity)?$", "0.5")
+    signs = pc.unique(
+        pc.extract_regex(values, r"(?P<sign>\p{Sc})").drop_null().combine_chunks().field(0)
+    )
+    values = cells.without_currency(values)
     numbers = to_numbers(values)
     # A rare word among many numbers is a bad row, which must not turn them into tokens.
     numeric = numbers.null_count <= (max(1, len(values) // 100) if distinct > FEW_VALUES else 0)
     whole = share(values, r"^[+-]?\d+([.,]0)?$") > 0.99
-    # Leading zeros, more digits than a float holds, or an IP address.
-    coded = bool(re.fullmatch(CODE, word)) or any_match(values, r"^(0\d+|\d{16,}|(\d+\.){3}\d+)$")
+    coded = bool(re.fullmatch(CODE, word)) or any_match(values, WRITTEN_AS_CODE)
+    if numeric and len(signs) > 1:
+        raise InputError(
+            f"{where}: column {name!r} holds prices in {listing(signs.to_pylist())}. Convert them "
+            f"to one currency, or say how to read them: --set columns.numbers={name} drops the "
+            f"signs, and --set columns.categories={name} keeps each price as a token."
+        )
     if unique and numeric and whole and len(text) > 2 and (place == 0 or coded):
         steps = pc.pairwise_diff(numbers.combine_chunks())
         rising = pc.all(pc.greater(steps, 0) if len(text) >= 20 else pc.equal(steps, 1)).as_py()

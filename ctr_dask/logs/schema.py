@@ -30,6 +30,16 @@ class Column:
     value_separator: str | None = None
     flag: bool = False  # a category of true and false, which each tool spells in its own case
     zero: int = 0  # what a number is counted from, if its values lie close together far from 0
+    missing: tuple[float, ...] = ()  # numbers that stand for no value
+    coded: bool = False  # a number that is a token too
+    url: bool = False  # a category whose host and first path segment are tokens
+    whole: bool = True  # whether a URL is also a token as it stands
+    verbatim: bool = False  # read as 0.1.0 did: 1005.0 is not 1005, and lists are pooled
+
+    def __repr__(self) -> str:
+        # This is part of a log's fingerprint, which a checkpoint of 0.1.0 must find unchanged.
+        shown = list(vars(self).items())[: 7 if self.verbatim else None]
+        return f"Column({', '.join(f'{name}={value!r}' for name, value in shown)})"
 
 
 @dataclass(frozen=True)
@@ -60,5 +70,5 @@ class Schema:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
-        columns = tuple(Column(**column) for column in saved["columns"])
+        columns = tuple(Column(**c | {"missing": tuple(c["missing"])}) for c in saved["columns"])
         return cls(columns, saved["task"], tuple(saved["classes"]))

@@ -17,6 +17,7 @@ from ctr_dask.settings.input import InputSettings
 
 SAMPLE_ROWS = 5000
 SAMPLE_CELLS = 2_000_000
+STRINGS = ("string", "large_string", "string_view")
 PARQUET = ParquetFiles(())
 
 
@@ -38,6 +39,7 @@ class Source:
 
     `folders` are further columns that come from `key=value` folders. Of `names`, `lists` hold
     several values a cell, `binary` hold bytes, and `opaque` hold what no role can use.
+    `declared` have a type that their maker chose for categories, or for text.
     `copies`, given paths that end in `suffix`, writes raw rows in the log's own format. `way` is
     whatever else decides the rows that a piece gives, for its fingerprint.
     """
@@ -50,6 +52,7 @@ class Source:
     lists: tuple[str, ...] = ()
     opaque: tuple[str, ...] = ()
     binary: tuple[str, ...] = ()
+    declared: tuple[str, ...] = ()
     files: tuple[File, ...] = ()
     copies: Files = PARQUET
     suffix: str = ".parquet"
@@ -57,7 +60,7 @@ class Source:
 
     def as_text(self, names: Sequence[str]) -> Reading:
         """A way to read columns that takes any cell."""
-        columns = tuple(Column(name, "category", many=name in self.lists) for name in names)
+        columns = tuple(Column(name, "ignored", many=name in self.lists) for name in names)
         return Reading(Schema(columns), tuple(names), skip=True)
 
     def sample(self, rows: int | None) -> pa.Table:
@@ -96,8 +99,14 @@ def first_batches(pieces: list[Piece], reading: Reading, rows: int) -> Iterator[
             return
 
 
-def typed_source(where: str, pieces: list[Piece], schema: pa.Schema) -> Source:
-    """The source of pieces whose columns have types of their own."""
+def typed_source(where: str, pieces: list[Piece], schema: pa.Schema, frame: bool = False) -> Source:
+    """The source of pieces whose columns have types of their own, perhaps those of a `frame`."""
+    written = (schema.pandas_metadata or {}).get("columns", ())
+    categories = [each["field_name"] for each in written if each["pandas_type"] == "categorical"]
+    categories += [field.name for field in schema if pa.types.is_dictionary(field.type)]
+    texts = [field.name for field in schema if str(field.type) in STRINGS]
+    # Spark leaves numbers as text unless it is told otherwise, and so does `dtype=str`.
+    meant = (frame or written) and len(texts) < len(schema)
 
     def opaque(kind: pa.DataType) -> bool:
         kind = kind.value_type if is_list(kind) or pa.types.is_dictionary(kind) else kind
@@ -107,6 +116,7 @@ def typed_source(where: str, pieces: list[Piece], schema: pa.Schema) -> Source:
         where,
         pieces,
         tuple(schema.names),
+        declared=(*categories, *(texts if meant else ())),
         lists=tuple(field.name for field in schema if is_list(field.type)),
         binary=tuple(field.name for field in schema if "binary" in str(field.type)),
         opaque=tuple(field.name for field in schema if opaque(field.type)),

@@ -119,7 +119,7 @@ def open_dask_frame(frame: dd.DataFrame) -> Source:
     # Only real rows show what an object column holds, and how large partitions are.
     first = parts[0].table()
     pieces: list[Piece] = [replace(p, size=first.nbytes, estimated_rows=len(first)) for p in parts]
-    return typed_source(where, pieces, first.schema)
+    return typed_source(where, pieces, first.schema, frame=True)
 
 
 def open_table(data: pd.DataFrame | pa.Table, blocksize: int) -> Source:
@@ -132,4 +132,4 @@ def open_table(data: pd.DataFrame | pa.Table, blocksize: int) -> Source:
         )
         for at, part in parts.items()
     ]
-    return typed_source(where, pieces, table.schema)
+    return typed_source(where, pieces, table.schema, frame=True)

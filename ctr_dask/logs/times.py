@@ -19,7 +19,13 @@ from ctr_dask.settings.input import ColumnSettings
 NAMED_MONTHS = ("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y")
 TIME = r"(.*_)?(time|timestamp|ts|date|datetime|dt|hour|day|epoch|at)(_(s|ms|us|ns|utc))?"
 TIME_DIGITS = {8: ("%Y%m%d", "%y%m%d%H"), 10: ("epoch_s", "%Y%m%d%H"), 13: ("epoch_ms",)}
-TIME_DIGITS |= {14: ("%Y%m%d%H%M%S",), 16: ("epoch_us",), 19: ("epoch_ns",)}
+TIME_DIGITS |= {
+    9: ("epoch_s",),
+    12: ("epoch_ms",),
+    14: ("%Y%m%d%H%M%S",),
+    16: ("epoch_us",),
+    19: ("epoch_ns",),
+}
 
 
 def choose_time_format(

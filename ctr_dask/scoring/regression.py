@@ -43,10 +43,12 @@ class AmountScorer:
         parts = [np.einsum("ij,j->i", X, self.w[:-1]) for _, X in self.design.matrices(rows, index)]
         amounts = np.concatenate(parts)[:, np.newaxis] + self.w[-1]
         if self.hashed is not None:
-            amounts += self.hashed.margins(self.squashed(rows.take(index)), np.arange(len(index)))
+            amounts += self.hashed.margins(
+                self.for_hashing(rows.take(index)), np.arange(len(index))
+            )
         return amounts
 
-    def squashed(self, rows: Rows) -> Rows:
+    def for_hashing(self, rows: Rows) -> Rows:
         """A copy of raw rows as a `Featurizer` reads them, with the hidden fields made constant."""
         raw = rows.records.dtype
         kinds = {name: raw[name] for name in raw.names or ()}

@@ -3,7 +3,7 @@
 import codecs
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ByteSize, Field, TypeAdapter, field_validator
+from pydantic import BeforeValidator, ByteSize, Field, FiniteFloat, TypeAdapter, field_validator
 
 from ctr_dask.settings.section import Section
 
@@ -17,7 +17,7 @@ def _text(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) else value
+    return [value] if isinstance(value, str | int | float) else value
 
 
 def _bytes(value: Any) -> Any:
@@ -100,7 +100,13 @@ class ColumnSettings(Section):
     positive: Text | None = Field(default=None, description="The label value that is a click.")
     classes: Texts = Field(default=(), description="Every label value; if two, the click last.")
     numbers: Texts = Field(default=(), description="Columns of quantities.")
-    categories: Texts = Field(default=(), description="Columns of tokens or codes.")
+    categories: Texts = Field(
+        default=(),
+        description="Columns of tokens or codes. One that is in `numbers` or `urls` too is both.",
+    )
+    urls: Texts = Field(
+        default=(), description="Columns of URLs, which give their host and first path segment."
+    )
     times: Texts = Field(default=(), description="Columns of dates or timestamps.")
     ids: Texts = Field(default=(), description="Columns that are copied into predictions.")
     ignore: Texts = Field(default=(), description="Columns that are not used.")
@@ -116,6 +122,9 @@ class ColumnSettings(Section):
     multi_valued: dict[str, Annotated[str, Field(min_length=1)]] = Field(
         default_factory=dict,
         description='Categories with several values a cell, and their separator: {tags = "|"}.',
+    )
+    missing: dict[str, Annotated[tuple[FiniteFloat, ...], BeforeValidator(_listed)]] = Field(
+        default_factory=dict, description="Numbers that stand for no value: {age = [-999]}."
     )
     others: Literal["guess", "ignore"] = Field(
         default="guess", description="What to do with columns that no setting names."

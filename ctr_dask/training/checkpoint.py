@@ -7,6 +7,7 @@ from typing import Any
 
 from ctr_dask.common.archive import read_archive, write_archive
 from ctr_dask.errors import InputError
+from ctr_dask.settings import Settings
 
 FIRST = "train"
 
@@ -69,6 +70,8 @@ class Checkpoint:
 
 def _changed_settings(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     old, new = (dict(_flatten(job["settings"])) for job in (then, now))
+    # A setting that came after the checkpoint's release was at its default.
+    old = {name: value for name, value in _flatten(Settings().portable()) if name in new} | old
     return [
         f"{name} was {old.get(name, 'unset')!r} and is now {new.get(name, 'unset')!r}"
         for name in sorted(old.keys() | new.keys())

@@ -19,7 +19,7 @@ def murmur(text):
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.text(max_size=9), st.lists(st.text(max_size=20), max_size=5))
 def test_hashes_are_scikit_learns(name, tokens):
-    assert hash_tokens(name, tokens).tolist() == [murmur(f"{name}={t}") for t in tokens]
+    assert hash_tokens(name, tokens, True).tolist() == [murmur(f"{name}={t}") for t in tokens]
 
 
 @pytest.mark.parametrize("name", ["a", "ab", "abc", "abcd", "abcdefg"])

@@ -92,7 +92,7 @@ def test_buckets_rise_with_the_number_and_missing_has_its_own(table):
 def test_a_cross_has_a_slot_for_each_pair_of_values(table):
     rows, featurizer, _ = featurize(table, crosses=("USER:site",), bits=24)
     matrix = featurizer.matrix(rows, ALL)
-    slots = matrix.indices[matrix.indptr[:-1] + 3].tolist()
+    slots = matrix.indices[matrix.indptr[1:] - 2].tolist()
     pairs = list(zip(table["site"].to_pylist(), table["user"].to_pylist(), strict=True))
     assert len(set(pairs)) == len(set(slots)) == len(set(zip(pairs, slots, strict=True)))
     with pytest.raises(InputError, match="'site:nope' is not two or three feature columns"):
@@ -108,12 +108,7 @@ def test_a_cross_has_an_entry_for_each_way_to_take_one_value_a_column(table, cro
     for i, row in enumerate(table.to_pylist()):
         cells = {"site": [row["site"]], "user": [row["user"]], "price": [buckets[i]]}
         ways = list(product(*(cells.get(name, row["tags"]) for name in cross.split(":"))))
-        # The crosses come last but for the number and, where it is pooled, the list.
-        stop = (
-            matrix.indptr[i + 1]
-            - 1
-            - len(row["tags"]) * ("tags" not in cross and not featurizer.n_lists)
-        )
+        stop = matrix.indptr[i + 1] - 1  # The number comes last.
         assert np.diff(matrix.indptr)[i] == np.diff(plain.indptr)[i] + len(ways)
         assert matrix.data[stop - len(ways) : stop] ** 2 * len(ways) == pytest.approx(1)
         for way, slot in zip(ways, matrix.indices[stop - len(ways) : stop], strict=True):

@@ -54,6 +54,40 @@ def test_margins_match_the_definition(make, factors):
 
 
 @both
+@pytest.mark.parametrize("factors", [3, 9])
+def test_a_list_meets_other_fields_with_the_sum_of_its_vectors(make, factors):
+    # Two single fields, then lists that end in columns 10 and 11, then a linear value.
+    columns, fields = [0, 1, 2, 3, 5, 10, 4, 11, 6], [0, 1, 2, 2, 2, 2, 3, 3]
+    values = np.array([1, 1, 0.5, 0.7, 0.3, 0, 0.9, 1, 2.0])
+    row, owning = sparse.csr_array((values, columns, [0, 9]), (1, 12)), [0, 2, 3, 4, 11]
+    model = make(factors=factors, n_fields=2, n_lists=2, factor_columns=owning, init_scale=0.5)
+    model.set_params(factor_alpha=0).partial_fit(row, [0], classes=[0, 1])
+    owner = [
+        4 + owning.index(c) if c in owning else f for c, f in zip(columns, fields, strict=False)
+    ]
+
+    def margin(vectors):
+        def vector(i, j):
+            return values[i] * vectors[owner[i], fields[j] * model.stride_ :][:factors]
+
+        pairs = [(i, j) for i, j in combinations(range(8), 2) if fields[i] != fields[j]]
+        return linear + sum(vector(i, j) @ vector(j, i) for i, j in pairs)
+
+    before, linear = model.vectors_.astype(float), model.intercept_[0] + row @ model.coef_[0]
+    assert model.decision_function(row) == pytest.approx(margin(before), abs=1e-5)
+    gradient = np.zeros_like(before)
+    for at in np.ndindex(before.shape):
+        nudge = np.zeros_like(before)
+        nudge[at] = 1
+        gradient[at] = (margin(before + nudge) - margin(before))[0]
+    gradient *= expit(margin(before)) - 1
+    model.partial_fit(row, [1])
+    step = model.factor_rate / np.sqrt(1 + model.squares_[:, None])
+    np.testing.assert_allclose((before - model.vectors_) / step, gradient, atol=1e-4)
+    assert abs(gradient[owner[2]]).max() > 0.01
+
+
+@both
 @pytest.mark.parametrize(("factors", "length"), [(3, 7), (9, 4)])
 def test_step_follows_finite_differences(make, factors, length):
     model = small_model(make, factors).set_params(factor_alpha=0)
@@ -135,7 +169,7 @@ def test_bad_settings(make, setting, message):
 
 
 @pytest.mark.parametrize(
-    "damage", [{"layout": [50, 4]}, {"owners": np.full(12, 99)}, {"owners": np.zeros(3, int)}]
+    "damage", [{"layout": [50, 4, 0]}, {"owners": np.full(12, 99)}, {"owners": np.zeros(3, int)}]
 )
 def test_scoring_refuses_arrays_that_do_not_fit(damage):
     arrays, X = small_model(FFMClassifier, 4).scoring_arrays(), ragged([3])

@@ -51,26 +51,42 @@ function date(cell, format) {
   return new Date(Date.UTC(Y ?? Number(y) + (y < 69 ? 2000 : 1900), m - 1, d, H));
 }
 
-function read(columns, row) {
-  const categories = [], times = [], numbers = [], lists = [];
-  for (const { name, kind, format, separator, zero } of columns) {
+const lower = (token) => token.replace(/[A-Z]/g, (c) => c.toLowerCase());
+const canonical = (token) => token.replace(/^[\0- ]+|[\0- ]+$/g, "")
+  .replace(/^(?:-(0)|(-?[0-9]+))\.0+$/, "$1$2");
+const URL = /^ *(?:(?:[A-Za-z][A-Za-z0-9+.-]*:)?\/\/)?(?:[^/?#@]*@)?([^/?#:]*)[^/?#]*\/?([^/?#]*)/;
+
+function read(model, row) {
+  const categories = [], times = [], urls = [], codes = [], numbers = [], lists = [];
+  const spelled = (token) => (model.canonical ? canonical(token) : token);
+  const hash = (name, token) => murmur(`${name}=${spelled(token)}`);
+  for (const { name, kind, format, separator, zero, missing, coded, whole } of model.columns) {
     const cell = row[name];
-    if (kind === "number") numbers.push(absent(cell) ? NaN : Number(cell) - zero);
-    if (kind === "category") categories.push([name, text(cell)]);
-    if (kind === "flag") categories.push([name, text(cell).replace(/[A-Z]/g, (c) => c.toLowerCase())]);
+    if (kind === "number") {
+      const given = absent(cell) ? NaN : Number(cell.replace?.(/\p{Sc}\s*/u, "") ?? cell);
+      const x = missing?.includes(given) ? NaN : given;
+      numbers.push(x - zero);
+      if (coded) codes.push([`${name}.code`, Number.isSafeInteger(x) ? String(x) : ""]);
+    }
+    if (kind === "category" || whole) categories.push([name, text(cell)]);
+    if (kind === "flag") categories.push([name, lower(text(cell))]);
     if (kind === "time") {
       const at = absent(cell) ? null : date(cell, format);
       times.push([`${name}.hour`, text(at && at.getUTCHours())]);
       times.push([`${name}.weekday`, text(at && (at.getUTCDay() + 6) % 7)]);
     }
+    if (kind === "url") {
+      const [, host, path] = text(cell).match(URL);
+      urls.push([`${name}.host`, lower(host)], [`${name}.path`, path]);
+    }
     if (kind === "list") {
       const items = Array.isArray(cell) ? cell : separator ? text(cell).split(separator) : [cell];
-      lists.push(items.map(text).filter(Boolean).map((token) => murmur(`${name}=${token}`)));
+      lists.push(items.map(text).filter(Boolean).map((token) => hash(name, token)));
     }
   }
-  const fields = [...categories, ...times];
-  const hashes = fields.map(([name, token]) => murmur(`${name}=${token}`));
-  return { hashes, empty: fields.map(([, token]) => token === ""), numbers, lists };
+  const fields = [...categories, ...times, ...urls, ...codes];
+  const hashes = fields.map(([name, token]) => hash(name, token));
+  return { hashes, empty: fields.map(([, token]) => spelled(token) === ""), numbers, lists };
 }
 
 function features(h, frequent, cells, hidden) {
@@ -109,15 +125,18 @@ function features(h, frequent, cells, hidden) {
   ];
 }
 
-function pairwise({ fields: F, size, field_aware: aware, indices, values }) {
+function pairwise({ fields: F, lists: L = 0, size, field_aware: aware, indices, values }) {
   const owners = places(indices), table = floats(values), width = aware ? F * size : size;
-  return (entries) => {
-    const starts = entries.slice(0, F).map(([index], p) =>
-      width * (owners.has(index) ? F + owners.get(index) : p));
+  return (entries, lists) => {
+    const fields = Array.from({ length: F }, (_, f) =>
+      Array(f < F - L ? 1 : lists[f - F + L].length + 1).fill(f)).flat();
+    const starts = entries.slice(0, fields.length).map(([index], p) =>
+      width * (owners.has(index) ? F + owners.get(index) : fields[p]));
     let sum = 0;
     for (let q = 0; q < starts.length; q++)
-      for (let p = 0; p < q; p++) {
-        const a = starts[p] + (aware ? q * size : 0), b = starts[q] + (aware ? p * size : 0);
+      for (let p = 0; fields[p] < fields[q]; p++) {
+        const a = starts[p] + (aware ? fields[q] * size : 0);
+        const b = starts[q] + (aware ? fields[p] * size : 0);
         for (let k = 0; k < size; k++)
           sum += entries[p][1] * entries[q][1] * table[a + k] * table[b + k];
       }
@@ -141,12 +160,12 @@ function scorer(model) {
   const weights = hashed && floats(hashed.weights.values);
   const pairs = hashed?.factors && pairwise(hashed.factors);
   return (row) => {
-    const cells = read(model.columns, row);
+    const cells = read(model, row);
     const entries = hashed ? features(hashed, frequent, cells, direct?.hidden ?? []) : [];
     const z = (hashed?.intercept ?? [0]).map((margin, m, all) => {
       for (const [index, value] of entries)
         if (weighted.has(index)) margin += value * weights[weighted.get(index) * all.length + m];
-      margin += (pairs ? pairs(entries) : 0) + (direct ? directTerms(direct, cells) : 0);
+      margin += (pairs ? pairs(entries, cells.lists) : 0) + (direct ? directTerms(direct, cells) : 0);
       return calibration.slope * margin + calibration.shift;
     });
     const odds = z.map((each) => Math.exp(each - Math.max(...z)));

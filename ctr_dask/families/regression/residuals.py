@@ -92,6 +92,6 @@ def _candidates(problem: Problem, candidate: Candidate[Any]) -> list[Candidate[A
 
 def _residuals(exact: AmountScorer, rows: Rows) -> Rows:
     """The rows as a `Featurizer` reads them, labelled with `exact`'s errors."""
-    squashed = exact.squashed(rows)
-    squashed.records["label"] -= exact.margins(rows, np.arange(len(rows)))[:, 0]
-    return squashed
+    residuals = exact.for_hashing(rows)
+    residuals.records["label"] -= exact.margins(rows, np.arange(len(rows)))[:, 0]
+    return residuals

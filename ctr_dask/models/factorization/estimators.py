@@ -49,6 +49,7 @@ class _FactorizationMachine(OnlineClassifier):
     factor_alpha: float
     init_scale: float
     n_fields: int | None
+    n_lists: int
     factor_columns: Any
     random_state: Any
 
@@ -57,7 +58,7 @@ class _FactorizationMachine(OnlineClassifier):
         return super().scoring_arrays() | {
             "owners": self.owners_.copy(),
             "vectors": self.vectors_.copy(),
-            "layout": np.array([self.n_fields_, self.stride_]),
+            "layout": np.array(self._factors()[2:]),
         }
 
     def check_parameters(self) -> None:
@@ -66,8 +67,9 @@ class _FactorizationMachine(OnlineClassifier):
         check_range("factor_rate", self.factor_rate)
         check_range("factor_alpha", self.factor_alpha, closed=True)
         check_range("init_scale", self.init_scale)
-        if self.n_fields is not None:
-            check_range("n_fields", self.n_fields, integer=True)
+        check_range("n_lists", self.n_lists, integer=True, closed=True)
+        if self.n_fields is not None or self.n_lists:
+            check_range("n_fields", self.n_fields, integer=True, closed=self.n_lists > 0)
 
     def _owning_columns(self) -> ndarray:
         if self.factor_columns is None:
@@ -97,7 +99,7 @@ class _FactorizationMachine(OnlineClassifier):
             )
 
     def _allocate(self, rows: Rows) -> None:
-        n_fields = int(self.n_fields or max(1, np.diff(rows.indptr).max()))
+        n_fields = int((self.n_fields or 0) + self.n_lists or max(1, np.diff(rows.indptr).max()))
         columns = self._owning_columns()
         self._check_memory(n_fields, len(columns))
         super()._allocate(rows)
@@ -115,7 +117,8 @@ class _FactorizationMachine(OnlineClassifier):
         self.vectors_ *= used * float32(2 * self.init_scale)
 
     def _factors(self) -> Factors:
-        return Factors(self.owners_, self.vectors_, int(self.n_fields_), int(self.stride_))
+        sizes = self.n_fields_, self.stride_, min(self.n_lists, self.n_fields_)
+        return Factors(self.owners_, self.vectors_, *map(int, sizes))
 
     def _train(self, rows: Rows, clicked: ndarray, weight: ndarray) -> float:
         steps = Steps(*map(float32, (self.rate, self.alpha, self.factor_rate, self.factor_alpha)))
@@ -150,6 +153,9 @@ class FMClassifier(_FactorizationMachine):
     n_fields : int, optional
         Stored values after the first `n_fields` of a row are linear only. By default, the
         length of the first call's longest row.
+    n_lists : int
+        So many fields of several values follow those `n_fields`. Each runs up to and including
+        a stored value in one of the last `n_lists` columns. Values of one field do not interact.
     factor_columns : array of int, optional
         The columns that own vectors, by default all. Any other uses one that its field shares.
     random_state : int, RandomState or None
@@ -168,6 +174,7 @@ class FMClassifier(_FactorizationMachine):
         factor_alpha: float = 0.002,
         init_scale: float = 0.003,
         n_fields: int | None = None,
+        n_lists: int = 0,
         factor_columns: Any = None,
         random_state: Any = 0,
     ) -> None:
@@ -178,6 +185,7 @@ class FMClassifier(_FactorizationMachine):
         self.factor_alpha = factor_alpha
         self.init_scale = init_scale
         self.n_fields = n_fields
+        self.n_lists = n_lists
         self.factor_columns = factor_columns
         self.random_state = random_state
 
@@ -202,6 +210,7 @@ class FFMClassifier(_FactorizationMachine):
         factor_alpha: float = 0.0002,
         init_scale: float = 0.02,
         n_fields: int | None = None,
+        n_lists: int = 0,
         factor_columns: Any = None,
         random_state: Any = 0,
     ) -> None:
@@ -212,5 +221,6 @@ class FFMClassifier(_FactorizationMachine):
         self.factor_alpha = factor_alpha
         self.init_scale = init_scale
         self.n_fields = n_fields
+        self.n_lists = n_lists
         self.factor_columns = factor_columns
         self.random_state = random_state

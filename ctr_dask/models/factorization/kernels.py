@@ -140,34 +140,48 @@ def padded(count: int, multiple: int) -> int:
 
 
 class Factors(NamedTuple):
-    """The pairwise term. `stride` is the distance between a row's vectors in FFM, and 0 in FM."""
+    """The pairwise term. `stride` is the distance between a row's vectors in FFM, and 0 in FM.
+
+    The last `n_lists` of the `n_fields` have any number of values, each list up to and including
+    one in the last `n_lists` columns.
+    """
 
     owners: ndarray
     vectors: ndarray
     n_fields: int
     stride: int
+    n_lists: int
 
 
 class _Work(NamedTuple):
-    """Per field of the current row: its row of `vectors`, value, partner and partner's norm²."""
+    """Per value of the current row: its row of `vectors`, size, partner, norm² and field.
+
+    `sums` has each field's rows times their values, and then the total.
+    """
 
     chosen: ndarray
     values: ndarray
     partners: ndarray
     norms: ndarray
+    fields: ndarray
+    sums: ndarray
 
 
 @vector_kernel
-def _workspace(factors: Factors) -> _Work:
-    n = factors.n_fields
-    partners = np.zeros((n, factors.vectors.shape[1]), float32)
-    return _Work(np.zeros(n, np.uint32), np.zeros(n, float32), partners, np.zeros(n, float32))
+def _workspace(rows: Rows, factors: Factors) -> _Work:
+    n, width = factors.n_fields, factors.vectors.shape[1]
+    for row in range(len(rows.indptr) - 1 if factors.n_lists else 0):
+        n = max(n, int(np.int64(rows.indptr[row + 1] - rows.indptr[row])))
+    chosen, fields = np.zeros((2, n), np.uint32)
+    values, norms = np.zeros((2, n), float32)
+    table = np.zeros((n + (factors.n_fields + 1) * (factors.n_lists > 0), width), float32)
+    return _Work(chosen, values, table[:n], norms, fields, table[n:])
 
 
 @vector_kernel
 def _choose(rows: Rows, row: int, factors: Factors, work: _Work) -> int:
-    """Note the vectors and values of a row's fields, and count the fields."""
-    owners, vectors, n_fields, _ = factors
+    """Note the vectors and sizes of the values in a row's fields, and count those."""
+    owners, vectors, n_fields, _, n_lists = factors
     width = vectors.shape[1]
     start, stop = span(rows.indptr, row + ROWS_AHEAD)
     for at in range(start, min(stop, start + np.uint64(n_fields))):
@@ -176,19 +190,29 @@ def _choose(rows: Rows, row: int, factors: Factors, work: _Work) -> int:
     for at in range(start, min(stop, start + np.uint64(n_fields))):
         prefetch(vectors, owners[rows.indices[at]] * width)
     start, stop = span(rows.indptr, row)
-    count = min(int(np.int64(stop - start)), n_fields)
+    count = min(int(np.int64(stop - start)), n_fields - n_lists)
     for field in range(count):
         stored = start + np.uint64(field)
         owner = owners[rows.indices[stored]]
         work.chosen[field] = field if owner < 0 else owner
-        work.values[field] = rows.data[stored]
+        work.values[field], work.fields[field] = rows.data[stored], field
+    field = count
+    for at in range(start + np.uint64(count), stop):
+        if field == n_fields:
+            break
+        if rows.data[at]:
+            owner = owners[rows.indices[at]]
+            work.chosen[count] = field if owner < 0 else owner
+            work.values[count], work.fields[count] = rows.data[at], field
+            count += 1
+        field += rows.indices[at] >= len(owners) - n_lists
     return count
 
 
 @vector_kernel
 def _plain_partners(vectors: ndarray, count: int, work: _Work) -> None:
     # Rendle (2010), "Factorization machines", equation 4.
-    chosen, values, partners, _ = work
+    chosen, values, partners = work[:3]
     width = vectors.shape[1]
     for lane in range(0, width, WIDE):
         total = _spread(ZERO, WIDE)
@@ -205,7 +229,7 @@ def _plain_partners(vectors: ndarray, count: int, work: _Work) -> None:
 @vector_kernel
 def _field_partners(vectors: ndarray, stride: int, count: int, work: _Work) -> None:
     # Juan et al. (2016), "Field-aware factorization machines for CTR prediction", equation 4.
-    chosen, values, partners, _ = work
+    chosen, values, partners = work[:3]
     width = vectors.shape[1]
     if count < len(chosen):
         partners[:] = 0
@@ -220,10 +244,37 @@ def _field_partners(vectors: ndarray, stride: int, count: int, work: _Work) -> N
 
 
 @vector_kernel
+def _list_partners(factors: Factors, count: int, work: _Work) -> None:
+    """For either model: a value meets the sum of each other field's rows."""
+    chosen, values, partners, _, fields, sums = work
+    vectors, n_fields, stride = factors.vectors, factors.n_fields, factors.stride
+    width = vectors.shape[1]
+    sums[:] = 0
+    for i in range(count):
+        for lane in range(0, width, WIDE):
+            own = _spread(values[i], WIDE) * _load(vectors, chosen[i] * width + lane, WIDE)
+            for at in fields[i] * width + lane, n_fields * width + lane:
+                _store(sums, at, _load(sums, at, WIDE) + own)
+    for i in range(count):
+        value, field = _spread(values[i], NARROW), fields[i]
+        for lane in range(0, 0 if stride else width, NARROW):
+            total = _load(sums, n_fields * width + lane, NARROW)
+            others = total - _load(sums, field * width + lane, NARROW)
+            _store(partners, i * width + lane, value * others)
+        for lane in range(0, stride, NARROW):
+            for other in range(n_fields):
+                vector = _load(sums, other * width + field * stride + lane, NARROW)
+                _store(partners, i * width + other * stride + lane, value * vector)
+            _store(partners, i * width + field * stride + lane, _spread(ZERO, NARROW))
+
+
+@vector_kernel
 def _pairwise(factors: Factors, count: int, work: _Work) -> float32:
     """The pairwise term of the chosen row. Leaves the partners and their norms in `work`."""
     vectors, width = factors.vectors, factors.vectors.shape[1]
-    if factors.stride:
+    if factors.n_lists:
+        _list_partners(factors, count, work)
+    elif factors.stride:
         _field_partners(vectors, factors.stride, count, work)
     else:
         _plain_partners(vectors, count, work)
@@ -250,7 +301,7 @@ def _update(
     alpha: float32,
 ) -> float32:
     """AdaGrad with one accumulator per row. Returns 0, or NaN if an accumulator overflowed."""
-    chosen, _, partners, norms = work
+    chosen, _, partners, norms = work[:4]
     width = vectors.shape[1]
     steps = norms
     for i in range(count):
@@ -292,7 +343,7 @@ def factor_pass(
 ) -> float:
     """Train on every row in order. Returns the weighted sum of the losses before each step."""
     rate, alpha, factor_rate, factor_alpha = steps
-    work = _workspace(factors)
+    work = _workspace(rows, factors)
     total = 0.0
     for row in range(len(clicked)):
         if weight[row] > 0:
@@ -311,7 +362,7 @@ def factor_pass(
 @vector_kernel
 def pairwise_margins(rows: Rows, factors: Factors) -> ndarray:
     """The pairwise term of every row."""
-    work = _workspace(factors)
+    work = _workspace(rows, factors)
     margins = np.empty(len(rows.indptr) - 1)
     for row in range(len(margins)):
         margins[row] = _pairwise(factors, _choose(rows, row, factors, work), work)
@@ -330,19 +381,20 @@ def factor_margins(
     layout: ndarray,
 ) -> ndarray:
     """The log odds of CSR rows. The keywords are an estimator's `scoring_arrays()`."""
-    n_fields, stride = map(int, layout)
+    n_fields, stride, n_lists = map(int, layout)
     vectors = np.ascontiguousarray(vectors, float32)
     n_vectors, width = vectors.shape
     rows = checked_rows(indptr, indices, data, len(coef))
     if not (
         len(owners) == len(coef)
         and 0 < n_fields <= n_vectors
+        and 0 <= n_lists <= n_fields
         and 0 <= n_fields * stride <= width
         and width % WIDE == stride % NARROW == 0
         and _owners_below(rows.indices, owners, n_vectors)
     ):
         raise InputError("The model's factor arrays do not fit each other. Train it again.")
-    factors = Factors(owners, vectors, n_fields, stride)
+    factors = Factors(owners, vectors, n_fields, stride, n_lists)
     return linear_margins(rows, coef, float(intercept[0])) + pairwise_margins(rows, factors)
 
 

@@ -14,11 +14,13 @@ import numpy as np
 
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
+from ctr_dask.features.parts import CODES, TIMES, URL
 from ctr_dask.logs.schema import Column, Schema
 
 Cells = tuple[Any, ...]
 
 HOURS_KEPT = 4096
+URL_PARTS: Any = re.compile(URL)
 ISO_HOUR = re.compile(r"(2\d{3}-\d\d-\d\d[T ]\d\d):[0-5]\d:[0-5]\d(\.\d{1,6})?Z?", re.ASCII)
 
 
@@ -28,13 +30,17 @@ class UnusualError(Exception):
 
 def arranger(encoding: Encoding) -> tuple[list[str], Callable[[Cells], Cells] | None]:
     """The columns to fetch from a row, and what turns their cells into the kernel's, if needed."""
-    schema, times = encoding.schema, encoding.schema.named("time")
-    names = [*encoding.categories, *times, *encoding.numbers, *encoding.bags]
-    columns = [schema[name] for name in names]
+    derived = encoding.derived
+    names = encoding.categories + [name for name, _ in derived] + encoding.numbers + encoding.bags
+    columns = [encoding.schema[name] for name in names]
     flags = [at for at, column in enumerate(columns) if column.flag and not column.many]
     bags = [(at, column.value_separator) for at, column in enumerate(columns) if column.many]
-    # Last first, since each time becomes several cells.
-    clocks = [(at, _clock(c)) for at, c in enumerate(columns) if c.role == "time"][::-1]
+    # Last first, since each becomes several cells. The kernel itself makes a number's code.
+    splitters = [
+        (at, _clock(columns[at]) if parts is TIMES else _url)
+        for at, (_, parts) in enumerate(derived, len(encoding.categories))
+        if parts is not CODES
+    ][::-1]
 
     def arrange(given: Cells) -> Cells:
         cells = list(given)
@@ -42,11 +48,11 @@ def arranger(encoding: Encoding) -> tuple[list[str], Callable[[Cells], Cells] | 
             cells[at] = _flag(cells[at])
         for at, separator in bags:
             cells[at] = _bag(cells[at], separator)
-        for at, clock in clocks:
-            cells[at : at + 1] = clock(cells[at])
+        for at, split in splitters:
+            cells[at : at + 1] = split(cells[at])
         return tuple(cells)
 
-    return names, arrange if flags or bags or clocks else None
+    return names, arrange if flags or bags or splitters else None
 
 
 def unboxed(cells: Cells, n_tokens: int) -> Cells:
@@ -84,6 +90,13 @@ def _bag(cell: Any, separator: str | None) -> Cells:
         if kinds == {int} and max(map(abs, cell)) < 2**63:
             return tuple(cell)
     raise UnusualError
+
+
+def _url(cell: Any) -> Cells:
+    if cell is not None and type(cell) is not str:
+        raise UnusualError
+    host, path = URL_PARTS.match(cell or "").groups()
+    return _flag(host), path
 
 
 def _clock(column: Column) -> Callable[[Any], Cells]:

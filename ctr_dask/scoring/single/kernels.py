@@ -17,16 +17,25 @@ from numba.extending import register_jitable
 from ctr_dask.common import jit
 from ctr_dask.features import hashing, matrix_kernels
 from ctr_dask.features.hashing import _at, hash_token, signed_log
-from ctr_dask.features.matrix_kernels import N_NUMBERS, N_TOKENS, fill_rows, multiply, row_width
+from ctr_dask.features.matrix_kernels import (
+    LAYOUT,
+    N_NUMBERS,
+    N_TOKENS,
+    fill_rows,
+    multiply,
+    row_width,
+)
+from ctr_dask.features.parts import LARGEST_CODE
 from ctr_dask.models.factorization import kernels as factor_kernels
 from ctr_dask.models.factorization.kernels import Factors, pairwise_margins
 from ctr_dask.models.online import kernels as adaptive_kernels
 from ctr_dask.models.online.kernels import Rows, linear_margins
 
 # Places in `layout` after the featurizer's own. It holds all integers, as each argument costs time.
-N_FIELDS, STRIDE, KINDS = range(matrix_kernels.LAYOUT, matrix_kernels.LAYOUT + 3)
+N_FIELDS, STRIDE, N_LISTS, N_CODES, KINDS = range(LAYOUT, LAYOUT + 5)
 STR, INT, FLOAT, NONE = range(4)
-ZEROS = KINDS + 4
+# Then for each number: its zero, its token field or -1, its count of sentinels, and their bits.
+NUMBERS = KINDS + 4
 TYPES = [id(kind) for kind in (str, int, float, type(None))]
 TYPE_WORD = object.__basicsize__ // np.dtype(np.intp).itemsize - 1  # A header ends with the type.
 UNREAD = -1
@@ -57,28 +66,45 @@ def _type(cell: int) -> int:
 
 
 @register_jitable
-def _token(cell: int, prefix: Any, kinds: Any, size: int) -> int:
-    """The hash of a category's cell, or `UNREAD`. At `size` there is room for one integer."""
-    kind, digits, start = _type(cell), 0, 0
-    if kind == kinds[STR]:
-        start = _utf8(cell, size)
-    elif kind == kinds[INT]:
-        digits = _new_str(cell)
-    elif kind == kinds[NONE] or (kind == kinds[FLOAT] and math.isnan(_of_float(cell))):
-        start, _at(size, np.intp)[0] = size, 0
-    elif kind == kinds[FLOAT] and abs(_of_float(cell)) < 2.0**63 and _of_float(cell) % 1 == 0:
-        whole = _new_int(_of_float(cell))
-        digits = _new_str(whole) if whole else 0
-        _release(whole)
-    if digits:
-        start = _utf8(digits, size)
-    code = UNREAD
-    if start:
-        stop = np.uint64(_at(size, np.intp)[0])
-        code = int(hash_token(prefix, _at(start, np.uint8), np.uint64(0), stop))
-    if digits:
-        _release(digits)
+def _text(string: int, prefix: Any, size: int) -> int:
+    """The hash of a str, or `UNREAD`. At `size` there is room for one integer."""
+    start = _utf8(string, size) if string else 0
+    if not start:
+        return UNREAD
+    stop = np.uint64(_at(size, np.intp)[0])
+    return int(hash_token(prefix, _at(start, np.uint8), np.uint64(0), stop))
+
+
+@register_jitable
+def _digits(integer: int, prefix: Any, size: int) -> int:
+    digits = _new_str(integer) if integer else 0
+    code = _text(digits, prefix, size)
+    _release(digits)
     return code
+
+
+@register_jitable
+def _whole(value: float, prefix: Any, size: int) -> int:
+    """The hash of a whole number's digits, and for any other that of a missing token."""
+    if not (abs(value) < LARGEST_CODE and value % 1 == 0):
+        return int(hash_token(prefix, _at(size, np.uint8), np.uint64(0), np.uint64(0)))
+    integer = _new_int(value)
+    code = _digits(integer, prefix, size)
+    _release(integer)
+    return code
+
+
+@register_jitable
+def _token(cell: int, prefix: Any, kinds: Any, size: int) -> int:
+    """The hash of a category's cell, or `UNREAD`."""
+    kind = _type(cell)
+    if kind == kinds[STR]:
+        return _text(cell, prefix, size)
+    if kind == kinds[INT]:
+        return _digits(cell, prefix, size)
+    value = _of_float(cell) if kind == kinds[FLOAT] else math.nan if kind == kinds[NONE] else 0.5
+    plain = math.isnan(value) or (abs(value) < LARGEST_CODE and value % 1 == 0)
+    return _whole(value, prefix, size) if plain else UNREAD
 
 
 @register_jitable
@@ -122,7 +148,12 @@ def _encode(
     n_tokens, size = layout[N_TOKENS], int(np.intp(room.ctypes.data))
     floats, at = words.view(np.float32), n_fields
     for j in range(len(prefixes)):
-        prefix, many = (prefixes[j, 0], prefixes[j, 1], prefixes[j, 2]), j >= n_tokens
+        if n_tokens - layout[N_CODES] <= j < n_tokens:
+            continue
+        prefix, many = (
+            (prefixes[j, 0], prefixes[j, 1], prefixes[j, 2], prefixes[j, 3]),
+            j >= n_tokens,
+        )
         cell = _item(cells, j - n_tokens + n_fields if many else j)
         for k in range(_length(cell) if many else 1):
             code = _token(_item(cell, k) if many else cell, prefix, kinds, size)
@@ -130,11 +161,18 @@ def _encode(
                 return False
             words[at if many else j] = code
             at += many
+    at = NUMBERS
     for j in range(n_tokens, n_fields):
         value = _number(_item(cells, j), kinds, size)
         if math.isinf(value):
             return False
-        floats[j] = signed_log(value - layout[ZEROS + j - n_tokens])
+        zero, k, n_sentinels = layout[at], layout[at + 1], layout[at + 2]
+        for sentinel in range(at + 3, at + 3 + n_sentinels):
+            value = math.nan if value == np.int64(layout[sentinel]).view(np.float64) else value
+        floats[j], at = signed_log(value - zero), at + 3 + n_sentinels
+        if k >= 0:
+            prefix = prefixes[k, 0], prefixes[k, 1], prefixes[k, 2], prefixes[k, 3]
+            words[k] = _whole(value, prefix, size)
     return True
 
 
@@ -187,7 +225,7 @@ def _kernel(callees: tuple[tuple[float, int], ...]) -> Any:
         fill_rows(*encoded, layout, crosses, scaling, rare, indptr, indices, data)
         if vectors is not None:
             rows = Rows(bounds[2:4].view(np.uint64), indices.view(np.uint32), data)
-            factors = Factors(owners, vectors, layout[N_FIELDS], layout[STRIDE])
+            factors = Factors(owners, vectors, layout[N_FIELDS], layout[STRIDE], layout[N_LISTS])
             linear = linear_margins(rows, weights.reshape(-1), 0.0)
             return linear[0] + pairwise_margins(rows, factors)[0]
         product = multiply(indptr, indices, data, weights)

@@ -106,11 +106,17 @@ def _is_plain(encoding: Encoding, scorer: MatrixScorer) -> bool:
 
 def _arrays(encoding: Encoding, scorer: MatrixScorer) -> tuple[Any, ...]:
     """The model, as the kernel takes it."""
-    (layout, *features), pairwise = scorer.featurizer.arrays, scorer.pairwise
-    factors = pairwise["layout"] if pairwise else (0, 0)
+    (sizes, *features), pairwise = scorer.featurizer.arrays, scorer.pairwise
+    factors = pairwise["layout"] if pairwise else (0, 0, 0)
+    columns = [encoding.schema[name] for name in encoding.numbers]
+    layout = [*sizes, *factors, sum(column.coded for column in columns), *TYPES]
+    for column in columns:
+        code = encoding.sources.index(column.name) if column.coded else -1
+        sentinels = np.array(column.missing, np.float64).view(np.int64)
+        layout += [column.zero, code, len(sentinels), *sentinels]
     return (
-        np.array([*layout, *factors, *TYPES, *encoding.zeros], np.int64),
-        prefixes_of(encoding.tokens + encoding.bags),
+        np.array(layout, np.int64),
+        prefixes_of(encoding.tokens + encoding.bags, encoding.verbatim),
         *features,
         np.ascontiguousarray(scorer.weights),
         pairwise and pairwise["owners"],
