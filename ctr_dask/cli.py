@@ -12,11 +12,14 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ctr_dask.errors import InputError, scrub
+
+if TYPE_CHECKING:
+    from ctr_dask.metrics.results import Results
 
 Command = Callable[..., Any]
 
@@ -211,7 +214,7 @@ def evaluate(model_dir: str, data: list[str], as_json: bool, settings: Any) -> N
 @AS_JSON
 @with_settings(READING)
 def compare_command(old: str, new: str, data: list[str], as_json: bool, settings: Any) -> int:
-    """Compare two saved models. Exits with 1 if NEW is worse or miscalibrated."""
+    """Compare two saved models. Exits with 1 unless NEW is shown fit to replace OLD."""
     from ctr_dask.report.terminal import print_comparison
     from ctr_dask.workflow.evaluation import compare
 
@@ -238,7 +241,7 @@ def generate(file: Path, rows: int, seed: int, **options: Any) -> None:
     )
 
 
-def _show(results: dict[str, Any], out: Path) -> None:
+def _show(results: "Results", out: Path) -> None:
     from ctr_dask.common.outputs import REPORT_FILE
     from ctr_dask.report.terminal import print_results
 

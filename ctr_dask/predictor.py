@@ -5,17 +5,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from ctr_dask.checks.shifts import Baseline
+from ctr_dask.checks.baseline import Baseline
 from ctr_dask.common.archive import read_archive, write_archive
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.matrix import Featurizer
 from ctr_dask.features.rows import Rows
 from ctr_dask.logs.schema import Schema
+from ctr_dask.metrics.results import Results
 from ctr_dask.scoring.link import Link
 from ctr_dask.scoring.regression import AmountScorer
 from ctr_dask.scoring.scorers import EstimatorScorer, MatrixScorer, Scorer
@@ -53,7 +54,7 @@ class Predictor:
     baseline: Baseline
     threshold: float | None = None
     prices: dict[str, float] = field(default_factory=dict)
-    results: dict[str, Any] = field(default_factory=dict)
+    results: Results = field(default_factory=lambda: cast(Results, {}))
 
     @cached_property
     def encoding(self) -> Encoding:

@@ -10,9 +10,27 @@ def from_version_1(kind: str, content: dict[str, Any]) -> dict[str, Any]:
     _crosses_as_lists(content)
     for column in content["schema"]["columns"] if kind == "model" else ():
         column |= {"missing": [], "verbatim": True}
+    if kind == "model":
+        content["baseline"] = _baseline_by_name(content["baseline"], content["schema"]["columns"])
     if kind == "checkpoint":
         content["job"]["verbatim"] = True
     return content
+
+
+def _baseline_by_name(baseline: dict[str, Any], columns: list[dict[str, Any]]) -> dict[str, Any]:
+    """Counts by position become shares by name. Nothing else was kept of the training rows."""
+    categories = [c["name"] for c in columns if c["role"] == "category" and not c["many"]]
+    numbers = [c["name"] for c in columns if c["role"] == "number"]
+    gaps, rows = baseline["gaps"], max(baseline["gaps"]["rows"], 1)
+    return {
+        "rows": rows,
+        "missing": dict(zip(categories + numbers, (gaps["missing"] / rows).tolist(), strict=True)),
+        "unseen": dict(zip(categories, (gaps["unseen"] / rows).tolist(), strict=True)),
+        "familiar": baseline["familiar"],
+        "shares": None,
+        "tokens": {},
+        "numbers": {},
+    }
 
 
 def _crosses_as_lists(content: dict[str, Any]) -> None:

@@ -14,25 +14,23 @@ import zlib
 from collections.abc import Container, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
+from ctr_dask.checks.sketch import Sketch
 from ctr_dask.common import outputs
 from ctr_dask.common.atomic import replacing_all
 from ctr_dask.errors import InputError
-from ctr_dask.features.encoding import Encoding, as_text
+from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.rows import Rows, pooled
 
 STORE_VERSION = 2
 SUFFIXES = (".rows", ".bag", ".bad", ".json")
 MAKE_ROOM = "Make room, or name another disk with --scratch, or with --cache if that is set."
-MOST_LISTED = 2000  # Distinct values recorded for a listed column, in each piece.
-NAMING_ROWS, NAMED_TOKENS = 4000, 60
 OWN_NAME = re.compile(r"piece-[0-9a-f]{32}")
 
 
@@ -42,12 +40,12 @@ class PieceMissingError(Exception):
 
 @dataclass
 class Receipt:
-    """What a stored piece holds. `values` has tokens by column, to put names to hashes."""
+    """What a stored piece holds. `sketch` is a saved `Sketch`, if it has rows."""
 
     rows: int = 0
     skipped: int = 0
     sizes: dict[str, int] = field(default_factory=dict)
-    values: dict[str, list[str]] = field(default_factory=dict)
+    sketch: dict[str, Any] | None = None
     checksum: int | None = None
 
 
@@ -65,10 +63,10 @@ def write_piece(
     name: str,
     batches: Iterable[Any],
     encoding: Encoding,
-    name_tokens: bool,
+    log_rows: int,
     drafts: Path | None = None,
 ) -> Receipt:
-    """Encode the reader's batches into a piece, noting its frequent tokens if `name_tokens`.
+    """Encode the reader's batches into a piece of a log that has about `log_rows`.
 
     Until it is whole, it lies in `drafts`, which must be on the same disk as `folder`. Only a piece
     that leaves `drafts` outlives the session, so only it gets a checksum and a private folder.
@@ -76,13 +74,13 @@ def write_piece(
     try:
         paths = [folder / (name + suffix) for suffix in SUFFIXES]
         with replacing_all(paths, within=drafts or folder) as (*_, draft):
-            receipt = _write_files(draft, batches, encoding, name_tokens)
+            receipt = _write_files(draft, batches, encoding, log_rows)
             if drafts != folder:
                 receipt.checksum = _checksum(draft, receipt)
                 with suppress(PermissionError):  # The folder is another user's.
                     folder.chmod(0o700)
             with _create(draft) as file:
-                file.write(json.dumps(asdict(receipt)).encode())
+                file.write(json.dumps(vars(receipt)).encode())
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
@@ -90,11 +88,9 @@ def write_piece(
     return receipt
 
 
-def _write_files(
-    stem: Path, batches: Iterable[Any], encoding: Encoding, name_tokens: bool
-) -> Receipt:
+def _write_files(stem: Path, batches: Iterable[Any], encoding: Encoding, log_rows: int) -> Receipt:
     receipt, bag_size = Receipt(), 0
-    values: dict[str, set[str]] = {}
+    sketch: Sketch | None = None
     with ExitStack() as stack:
         files: dict[str, Any] = {}
 
@@ -105,10 +101,12 @@ def _write_files(
             receipt.sizes[suffix] = files[suffix].tell()
 
         for batch in batches:
-            _note_values(values, batch.table, encoding, name_tokens and not receipt.rows)
             # In slices, so that the records are still in the cache when they are written.
             for first in range(0, len(batch.table), 1 << 15):
-                rows = encoding.encode(batch.table.slice(first, 1 << 15))
+                table = batch.table.slice(first, 1 << 15)
+                rows = encoding.encode(table)
+                part = Sketch.of(table, rows, encoding, log_rows).after(receipt.rows + first)
+                sketch = sketch.merge(part) if sketch else part
                 if encoding.bags:
                     rows.records["bag_start"] += bag_size
                     bag_size += len(rows.bag)
@@ -118,7 +116,7 @@ def _write_files(
                 append(".bad", json.dumps(list(bad)).encode() + b"\n")
             receipt.rows += len(batch.table)
             receipt.skipped += len(batch.skipped)
-    receipt.values = {column: sorted(found) for column, found in values.items()}
+    receipt.sketch = sketch.saved() if sketch else None
     return receipt
 
 
@@ -129,27 +127,12 @@ def _create(path: Path) -> IO[bytes]:
 
 def _checksum(stem: Path, receipt: Receipt) -> int:
     """Of a piece's name, its files and the rest of its receipt."""
-    value = zlib.crc32(json.dumps([stem.name, asdict(replace(receipt, checksum=None))]).encode())
+    value = zlib.crc32(json.dumps([stem.name, vars(replace(receipt, checksum=None))]).encode())
     for suffix in receipt.sizes:
         with stem.with_suffix(suffix).open("rb") as file:
             while chunk := file.read(1 << 20):
                 value = zlib.crc32(chunk, value)
     return value
-
-
-def _note_values(
-    values: dict[str, set[str]], table: pa.Table, encoding: Encoding, frequent: bool
-) -> None:
-    for name in encoding.listed:
-        found = values.setdefault(name, set())
-        if len(found) < MOST_LISTED:
-            found.update(as_text(table[name]).unique()[:MOST_LISTED].to_pylist())
-    if frequent and len(table):
-        columns = encoding.token_columns(table.slice(0, NAMING_ROWS))
-        for name, column in zip(encoding.tokens, columns, strict=True):
-            tokens, counts = column.value_counts().flatten()
-            top = np.argsort(-counts.to_numpy(), kind="stable")[:NAMED_TOKENS]
-            values.setdefault(name, set()).update(tokens.take(top).to_pylist())
 
 
 def read_spans(folder: Path, spans: Sequence[Span], dtype: np.dtype) -> Rows:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from distributed import Future, get_worker
 
+from ctr_dask.checks.sketch import Sketch
 from ctr_dask.cluster.checks import VERSION
 from ctr_dask.cluster.session import Session, Stage, scratch_folder
 from ctr_dask.dataset import store
@@ -31,7 +32,7 @@ from ctr_dask.settings.cluster import ClusterSettings
 SMALLEST_TASK, LARGEST_TASK = 1 << 16, 1 << 21
 LARGEST_TRAVELLING = 1 << 19
 CHUNK_BYTES = 4 << 20
-NAMED_PIECES = 12
+PIECE_ROWS = 1 << 40  # More than any piece has.
 
 
 @dataclass(frozen=True)
@@ -113,14 +114,17 @@ class StoredLog(EncodedLog):
         self.names = [f"piece-{digest(how + mark)}" for mark in marks]
         self.receipts: dict[int, Receipt] = {}
         self.homes: dict[int, str] = {}
-        self._values: dict[str, set[str]] = defaultdict(set)
+        self._sketch: Sketch | None = None
         self.recovering(lambda: None, rebuild=True)
         counts = (self.receipts[number].rows for number in range(len(self.names)))
         self.firsts = list(accumulate(counts, initial=0))
         self.n_rows = self.firsts[-1]
         self.n_skipped = sum(receipt.skipped for receipt in self.receipts.values())
-        if not self.n_rows:
+        if self._sketch is None:
             raise InputError(f"{log.name} has no rows that can be used.")
+        self.sketch: Sketch = self._sketch
+        positions = self.sketch.contents.rows.positions
+        positions[:] = np.take(self.firsts, positions // PIECE_ROWS) + positions % PIECE_ROWS
 
     def blocks(self, plan: Plan, task: Callable[..., Any], filters: Filters, shared: Any) -> Loader:
         def load(number: int, on: str) -> Future:
@@ -180,7 +184,7 @@ class StoredLog(EncodedLog):
         return [WorkerRanges(home, self.place, self.encoding.dtype, spans[home]) for home in spans]
 
     def values(self) -> dict[str, list[str]]:
-        return {column: sorted(tokens) for column, tokens in sorted(self._values.items())}
+        return self.sketch.tokens()
 
     def skipped(self) -> Iterator[list[Any]]:
         for number in sorted(n for n, receipt in self.receipts.items() if receipt.skipped):
@@ -219,7 +223,8 @@ class StoredLog(EncodedLog):
         with self.session.stage("encode", rows=rows) as stage, self._counting(stage) as count:
             streamed = frozenset(n for n in missing if self.log.pieces[n].streamed)
             # Shared, since every task would otherwise carry the name of every piece.
-            plan = self.tasks.keep(_Writing(self.place, self.encoding, self.names, streamed))
+            total = sum(piece.estimated_rows for piece in self.log.pieces)
+            plan = self.tasks.keep(_Writing(self.place, self.encoding, self.names, streamed, total))
             done = self.tasks.in_order(self.log.tasks(_encode, plan, name="encode", only=missing))
             for number, future in zip(missing, done, strict=True):
                 self._note(number, *self.tasks.fetch(future))
@@ -247,9 +252,11 @@ class StoredLog(EncodedLog):
 
     def _note(self, number: int, home: str, receipt: Receipt) -> None:
         if number not in self.receipts:
-            self.receipts[number] = replace(receipt, values={})
-            for column, tokens in receipt.values.items():
-                self._values[column].update(tokens)
+            self.receipts[number] = replace(receipt, sketch=None)
+            if receipt.sketch:
+                # Where a piece starts in the log is known only when all are counted.
+                part = Sketch.restore(receipt.sketch).after(number * PIECE_ROWS)
+                self._sketch = self._sketch.merge(part) if self._sketch else part
         if self.receipts[number].rows != receipt.rows:
             raise InputError(f"{self.log.name} changed while it was being used. Run again.")
         self.homes[number] = home
@@ -278,13 +285,15 @@ class _Writing:
     encoding: Encoding
     names: Sequence[str]
     streamed: frozenset[int]
+    log_rows: int
 
 
 def _encode(number: int, batches: Iterable[Any], plan: _Writing) -> tuple[str, Receipt]:
-    named = number % -(-len(plan.names) // NAMED_PIECES) == 0
     place, name = plan.place, plan.names[number]
     batches = _followed(number, batches, place) if number in plan.streamed else batches
-    receipt = store.write_piece(place.folder(), name, batches, plan.encoding, named, place.drafts())
+    receipt = store.write_piece(
+        place.folder(), name, batches, plan.encoding, plan.log_rows, place.drafts()
+    )
     return get_worker().address, receipt
 
 

@@ -11,7 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 from ctr_dask.errors import InputError
 from ctr_dask.metrics.confusion import class_metrics
 from ctr_dask.metrics.ranking import Ranking, thinned
+from ctr_dask.metrics.results import Metrics, Section, as_metrics
 from ctr_dask.metrics.sums import (
+    FEWEST_OF_A_CLASS,
+    Z_95,
     Floats,
     Mean,
     Result,
@@ -113,15 +116,19 @@ class BinarySummary:
         classes = self.ranking.others, self.ranking.clicks
         return _cells(np.array([[part[:cut].sum(), part[cut:].sum()] for part in classes]))
 
-    def result(self) -> Result:
+    def result(self) -> Metrics:
         """All metrics, as plain values. Those that these rows leave undefined are None."""
         totals, ranking, loss = self.totals, self.ranking, self.loss.result()
         click_rate = ratio(totals[1], totals.sum())
         predicted = dot(ranking.scores, ranking.others + ranking.clicks)
         at = [_at_threshold(*pair) for pair in zip(self.thresholds, self.matrices, strict=True)]
         effective_rows = totals**2 / np.where(totals > 0, self.class_squares[0], 1)
-        return {
+        conclusive = bool(effective_rows.min() > FEWEST_OF_A_CLASS - 0.01)
+        scores = {
             "rows": self.rows,
+            "effective_rows": self.loss.effective_rows,
+            "effective_clicks": float(effective_rows[1]),
+            "conclusive": conclusive,
             "log_loss": loss,
             "log_loss_interval": self.loss.interval(lowest=0.0),
             "relative_log_loss": None if loss is None else ratio(loss, entropy(totals)),
@@ -131,11 +138,12 @@ class BinarySummary:
             "click_rate": click_rate,
             "mean_prediction": ratio(predicted, totals.sum()),
             "calibration_ratio": ratio(predicted, totals[1]),
-            **self._calibration(),
+            **self._calibration(conclusive),
             **at[0],
             "thresholds": at,
             "lift": self._lift(click_rate),
         }
+        return as_metrics(scores)
 
     def curves(self) -> Result:
         """Points to plot: `roc`, `precision_recall` and `calibration`, each as lists by axis."""
@@ -160,23 +168,28 @@ class BinarySummary:
             },
         }
 
-    def baselines(self, training_click_rate: float) -> Result:
-        """The results of two constant predictions on the same rows: 0, and the training rate."""
+    def baselines(self, training_click_rate: float) -> dict[str, Metrics]:
+        """The results of two constant predictions on the same rows: 0, and the training rate.
+
+        Any model beats a rate of 0 or 1, so these rows' own rate stands in for such a one.
+        """
+        if training_click_rate in (0, 1):
+            training_click_rate = ratio(self.totals[1], self.totals.sum()) or 0.0
         return {
             "no_click": self._constant(0.0),
             "click_rate": self._constant(training_click_rate),
         }
 
-    def _constant(self, probability: float) -> Result:
+    def _constant(self, probability: float) -> Metrics:
         both = self.of([0, 1], [probability] * 2, self.totals, self.thresholds)
         losses = click_losses(np.array([False, True]), np.full(2, probability, np.float64))
         loss, excess = constant_loss(losses, self.totals, self.class_squares, self.loss)
         constant = replace(both, rows=self.rows, class_squares=self.class_squares, loss=loss)
         return {**constant.result(), "model_gain_interval": excess.interval()}
 
-    def _calibration(self) -> Result:
+    def _calibration(self, conclusive: bool) -> Result:
         if not self.loss.weight:
-            return {"calibration_error": None, "calibrated": None}
+            return dict.fromkeys(("calibration_error", "calibration_margin", "calibrated"))
         size, observed, predicted = self.ranking.slices(10)
         # The larger variance, since either alone is near 0 where clicks are few.
         rates = np.array([observed, predicted])
@@ -189,12 +202,15 @@ class BinarySummary:
         by_chance = math.sqrt(2 / math.pi) * noise.mean()
         by_chance += STANDARD_ERRORS * math.sqrt(1 - 2 / math.pi) * overall_noise
         unbiased = bias <= BIAS_TOLERANCE * rarer + STANDARD_ERRORS * overall_noise
+        calibrated = bool(unbiased and error <= DECILE_TOLERANCE * rarer + by_chance)
         return {
             "calibration_error": float(error),
-            "calibrated": bool(unbiased and error <= DECILE_TOLERANCE * rarer + by_chance),
+            "calibration_margin": ratio(bias + Z_95 * overall_noise, rarer) if conclusive else None,
+            # A few rows can show a gross fault, but not that there is none.
+            "calibrated": None if calibrated and not conclusive else calibrated,
         }
 
-    def _lift(self, click_rate: float | None) -> list[Result]:
+    def _lift(self, click_rate: float | None) -> list[Section]:
         if click_rate is None:
             return []
         _, observed, predicted = self.ranking.slices(10)

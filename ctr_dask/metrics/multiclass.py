@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 
 from ctr_dask.errors import InputError
 from ctr_dask.metrics.confusion import class_metrics
+from ctr_dask.metrics.results import Metrics, as_metrics
 from ctr_dask.metrics.sums import (
+    FEWEST_OF_A_CLASS,
     Floats,
     Mean,
-    Result,
     as_probabilities,
     as_weights,
     constant_loss,
@@ -65,25 +66,31 @@ class MulticlassSummary:
             self.loss.merge(other.loss),
         )
 
-    def result(self, classes: Sequence[str] | None = None) -> Result:
+    def result(self, classes: Sequence[str] | None = None) -> Metrics:
         """All metrics. `confusion[i][j]` counts rows of class i predicted as j."""
         names = [str(name) for name in (range(len(self.matrix)) if classes is None else classes)]
-        loss = self.loss.result()
-        return {
+        loss, totals = self.loss.result(), self.matrix.sum(axis=1)
+        by_class = totals**2 / np.where(totals > 0, self.class_squares[0], 1)
+        scores = {
             "rows": self.rows,
+            "effective_rows": self.loss.effective_rows,
+            "conclusive": bool(by_class.sum() - by_class.max() >= FEWEST_OF_A_CLASS),
             "log_loss": loss,
             "log_loss_interval": self.loss.interval(lowest=0.0),
-            "relative_log_loss": (
-                None if loss is None else ratio(loss, entropy(self.matrix.sum(axis=1)))
-            ),
+            "relative_log_loss": None if loss is None else ratio(loss, entropy(totals)),
             **class_metrics(self.matrix, names),
             "classes": names,
             "confusion": [[count(cell) for cell in row] for row in self.matrix],
         }
+        return as_metrics(scores)
 
-    def baselines(self, training_shares: ArrayLike, classes: Sequence[str] | None = None) -> Result:
+    def baselines(
+        self, training_shares: ArrayLike, classes: Sequence[str] | None = None
+    ) -> dict[str, Metrics]:
         """The result of predicting the training rows' class shares for each of the same rows."""
         shares, totals = np.asarray(training_shares, np.float64), self.matrix.sum(axis=1)
+        if totals[shares == 0].any():  # Any model beats a share of 0, so these rows' own stand in.
+            shares = totals / totals.sum()
         matrix = np.zeros_like(self.matrix)
         matrix[:, shares.argmax()] = totals
         loss, excess = constant_loss(surprise(shares), totals, self.class_squares, self.loss)

@@ -7,7 +7,16 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ctr_dask.metrics.sums import Floats, Mean, Result, as_numbers, as_weights, dot
+from ctr_dask.metrics.results import Metrics
+from ctr_dask.metrics.sums import (
+    FEWEST_OF_A_CLASS,
+    Floats,
+    Mean,
+    Result,
+    as_numbers,
+    as_weights,
+    dot,
+)
 
 SAMPLE_POINTS = 600
 
@@ -119,11 +128,11 @@ class RegressionSummary:
             sample=np.concatenate([self.sample, other.sample])[kept],
         )
 
-    def result(self) -> Result:
+    def result(self) -> Metrics:
         """R², RMSE and MAE. R² is None if the actual amounts do not vary."""
         return self._scores(self.squared_error.total, self.absolute_error, self.error.result() or 0)
 
-    def baselines(self, training_mean: float | None = None) -> Result:
+    def baselines(self, training_mean: float | None = None) -> dict[str, Metrics]:
         """The result of predicting the training mean, or failing that these rows' own mean."""
         level = self.training_mean if training_mean is None else training_mean
         bias = 0.0 if level is None else -self.actual.above(level)
@@ -137,10 +146,12 @@ class RegressionSummary:
         actual, predicted = self.sample.T.tolist()
         return {"points": {"actual": actual, "predicted": predicted}}
 
-    def _scores(self, squares: float, absolute_error: Mean, bias: float) -> Result:
+    def _scores(self, squares: float, absolute_error: Mean, bias: float) -> Metrics:
         weight, mean = self.actual.weight, self.actual.above(0.0)
         return {
             "rows": self.rows,
+            "effective_rows": self.error.effective_rows,
+            "conclusive": self.error.effective_rows >= 2 * FEWEST_OF_A_CLASS,
             "r2": 1 - squares / self.actual.squares if self.actual.squares else None,
             "rmse": math.sqrt(squares / weight) if weight else None,
             "mae": absolute_error.result(),

@@ -13,6 +13,7 @@ Floats = NDArray[np.float64]
 Result = dict[str, Any]
 
 Z_95 = 1.959963984540054
+FEWEST_OF_A_CLASS = 10  # Effective rows, below which the normal intervals mean little.
 EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -138,6 +139,11 @@ class Mean:
 
     def result(self) -> float | None:
         return ratio(self.total, self.weight)
+
+    @property
+    def effective_rows(self) -> float:
+        """How many rows of equal weight would be as informative (Kish, 1965)."""
+        return ratio(self.weight**2, self.squares[0]) or 0.0
 
     def interval(self, lowest: float = -math.inf) -> list[float] | None:
         """The 95% interval, taking each row as one independent draw whatever its weight."""

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from ctr_dask.metrics.sums import Result, ratio
+from ctr_dask.metrics.results import Results, Section
+from ctr_dask.metrics.sums import ratio
 from ctr_dask.report import plots, tables
 from ctr_dask.report.formats import number, score, seconds, signed
 from ctr_dask.report.layout import render
@@ -15,7 +16,7 @@ MOST_MATRICES = 6
 
 
 @dataclass(frozen=True)
-class Matrix:
+class ConfusionMatrix:
     """A confusion matrix. Each cell is a count and its share of the actual class."""
 
     title: str
@@ -23,11 +24,11 @@ class Matrix:
     rows: list[list[tuple[float, float | None]]]
 
 
-def render_report(results: Result) -> str:
+def render_report(results: Results) -> str:
     """The page for the content of metrics.json. Sections that are absent are left out."""
     judged, task = Judged.of_results(results), results["task"]
     metrics, spend = judged.metrics, results.get("spend")
-    curves, learned = (metrics and results.get("curves")) or {}, results.get("learned") or {}
+    curves, learned = (judged.scored and results.get("curves")) or {}, results.get("learned") or {}
     important = sorted(learned.get("columns", []), key=lambda column: -column["importance"])
     return render(
         "report.html",
@@ -73,9 +74,11 @@ def render_report(results: Result) -> str:
     )
 
 
-def _matrices(judged: Judged) -> list[Matrix]:
-    def matrix(title: str, classes: list[str], counts: list[list[float]]) -> Matrix:
-        return Matrix(title, classes, [[(n, ratio(n, sum(row))) for n in row] for row in counts])
+def _matrices(judged: Judged) -> list[ConfusionMatrix]:
+    def matrix(title: str, classes: list[str], counts: list[list[float]]) -> ConfusionMatrix:
+        return ConfusionMatrix(
+            title, classes, [[(n, ratio(n, sum(row))) for n in row] for row in counts]
+        )
 
     metrics = judged.metrics
     if judged.task == "multiclass" and 0 < len(metrics.get("classes", [])) <= MOST_CLASSES:
@@ -90,7 +93,7 @@ def _matrices(judged: Judged) -> list[Matrix]:
     ]
 
 
-def _training(training: Result) -> list[tuple[str, str]]:
+def _training(training: Section) -> list[tuple[str, str]]:
     counts = {"rows_seen": "Rows trained on", "epochs": "Epochs", "passes": "Passes"}
     facts = [(name, number(training[key])) for key, name in counts.items() if training.get(key)]
     if line := training.get("calibration"):

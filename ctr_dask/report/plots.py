@@ -1,12 +1,14 @@
 """The charts of the report. Each is None if the results lack what it needs."""
 
-from ctr_dask.metrics.sums import Result
+from collections.abc import Sequence
+
+from ctr_dask.metrics.results import Section
 from ctr_dask.report.chart import Axis, Chart, Series, chart
 
 UNIT = (0.0, 1.0)
 
 
-def roc(curves: Result) -> Chart | None:
+def roc(curves: Section) -> Chart | None:
     if not (curve := curves.get("roc")):
         return None
     return chart(
@@ -19,7 +21,7 @@ def roc(curves: Result) -> Chart | None:
     )
 
 
-def precision_recall(curves: Result, click_rate: float | None) -> Chart | None:
+def precision_recall(curves: Section, click_rate: float | None) -> Chart | None:
     if not (curve := curves.get("precision_recall")):
         return None
     return chart(
@@ -32,7 +34,7 @@ def precision_recall(curves: Result, click_rate: float | None) -> Chart | None:
     )
 
 
-def calibration(curves: Result) -> Chart | None:
+def calibration(curves: Section) -> Chart | None:
     if not (curve := curves.get("calibration")):
         return None
     ends = 0, max(curve["predicted"] + curve["observed"])
@@ -46,7 +48,7 @@ def calibration(curves: Result) -> Chart | None:
     )
 
 
-def predictions(curves: Result) -> Chart | None:
+def predictions(curves: Section) -> Chart | None:
     if not (points := curves.get("points")) or not points["actual"]:
         return None
     amounts = points["actual"] + points["predicted"]
@@ -61,7 +63,7 @@ def predictions(curves: Result) -> Chart | None:
     )
 
 
-def errors(curves: Result) -> Chart | None:
+def errors(curves: Section) -> Chart | None:
     if not (points := curves.get("points")) or not points["actual"]:
         return None
     predicted = points["predicted"]
@@ -76,7 +78,7 @@ def errors(curves: Result) -> Chart | None:
     )
 
 
-def profit(spend: Result | None) -> Chart | None:
+def profit(spend: Section | None) -> Chart | None:
     if not spend:
         return None
     curve, chosen = spend["curve"], spend["chosen"]
@@ -91,7 +93,7 @@ def profit(spend: Result | None) -> Chart | None:
     )
 
 
-def learning_curve(steps: list[Result] | None, task: str) -> Chart | None:
+def learning_curve(steps: Sequence[Section] | None, task: str) -> Chart | None:
     if not steps or len(steps) < 2:
         return None
     rows, (name, losses) = [step["rows"] for step in steps], _losses(steps, task)
@@ -105,7 +107,7 @@ def learning_curve(steps: list[Result] | None, task: str) -> Chart | None:
     )
 
 
-def epochs(steps: list[Result] | None, task: str) -> Chart | None:
+def epochs(steps: Sequence[Section] | None, task: str) -> Chart | None:
     if not steps or len(steps) < 2:
         return None
     name, losses = _losses(steps, task)
@@ -118,7 +120,7 @@ def epochs(steps: list[Result] | None, task: str) -> Chart | None:
     )
 
 
-def _losses(steps: list[Result], task: str) -> tuple[str, list[float | None]]:
+def _losses(steps: Sequence[Section], task: str) -> tuple[str, list[float | None]]:
     if "rmse" in steps[0]:
         return "RMSE", [step["rmse"] for step in steps]
     return "Loss" if task == "regression" else "Log loss", [step["log_loss"] for step in steps]

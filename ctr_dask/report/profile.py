@@ -7,7 +7,7 @@ from rich.console import Console
 
 from ctr_dask.report.formats import UNDEFINED, number, percent
 from ctr_dask.report.layout import render
-from ctr_dask.report.tables import Table
+from ctr_dask.report.tables import TextTable
 from ctr_dask.report.terminal import print_tables
 
 Profile = Mapping[str, Any]
@@ -20,7 +20,7 @@ def print_profile(profile: Profile) -> None:
     """Print the result of `ctr_dask.profile`."""
     facts = list(map(list, _figures(profile)))
     title, note = f"Profile of {profile['data']}", " ".join(_notes(profile))
-    overview = Table(title, ["Figure", "Value", ""], [False, True, False], facts, note=note)
+    overview = TextTable(title, ["Figure", "Value", ""], [False, True, False], facts, note=note)
     print_tables(Console(), [overview, *_tables(profile).values()])
 
 
@@ -71,7 +71,7 @@ def _notes(profile: Profile) -> list[str]:
     return notes
 
 
-def _tables(profile: Profile) -> dict[str, Table | None]:
+def _tables(profile: Profile) -> dict[str, TextTable | None]:
     return {
         "classes": _classes(profile),
         "numbers": _numbers(profile),
@@ -82,7 +82,7 @@ def _tables(profile: Profile) -> dict[str, Table | None]:
     }
 
 
-def _classes(profile: Profile) -> Table | None:
+def _classes(profile: Profile) -> TextTable | None:
     classes = (profile["classes"] or {}) if profile["click_rate"] is None else {}
     rows = [[name, number(n), percent(n / profile["rows"])] for name, n in classes.items()]
     return _table("Classes", [profile["label"], "Rows", "Share"], rows)
@@ -92,13 +92,13 @@ def _quantities(profile: Profile) -> dict[str, Profile]:
     return {name: c for name, c in _having(profile, "quartiles").items() if c["role"] != "time"}
 
 
-def _numbers(profile: Profile) -> Table | None:
+def _numbers(profile: Profile) -> TextTable | None:
     keys = ["missing", "count", "mean", "deviation"]
     rows = [[name, *(number(c[key]) for key in keys)] for name, c in _quantities(profile).items()]
     return _table("Numbers", ["Column", *map(str.capitalize, keys)], rows)
 
 
-def _quartiles(profile: Profile) -> Table | None:
+def _quartiles(profile: Profile) -> TextTable | None:
     rows = [
         [
             name,
@@ -111,7 +111,7 @@ def _quartiles(profile: Profile) -> Table | None:
     return _table("Their ranges", ["Column", "Minimum", "25%", "Median", "75%", "Maximum"], rows)
 
 
-def _times(profile: Profile) -> Table | None:
+def _times(profile: Profile) -> TextTable | None:
     rows = [
         [name, number(c["missing"]), c["minimum"] or UNDEFINED, c["maximum"] or UNDEFINED]
         for name, c in profile["columns"].items()
@@ -120,7 +120,7 @@ def _times(profile: Profile) -> Table | None:
     return _table("Times", ["Column", "Missing", "First", "Last"], rows)
 
 
-def _categories(profile: Profile) -> Table | None:
+def _categories(profile: Profile) -> TextTable | None:
     headings, rows = ["Column", "Missing", "Distinct", "Most frequent", *_measures(profile)], []
     for name, column in _having(profile, "frequent").items():
         tokens = [_token(token, profile) for token in column["frequent"][:1]]
@@ -129,7 +129,7 @@ def _categories(profile: Profile) -> Table | None:
     return _table("Categories", headings, rows, texts=(0, 3))
 
 
-def _frequent(name: str, column: Profile, profile: Profile) -> Table | None:
+def _frequent(name: str, column: Profile, profile: Profile) -> TextTable | None:
     rows = [_token(token, profile) for token in column["frequent"]]
     return _table(name, ["Value", *_measures(profile)], rows)
 
@@ -145,7 +145,7 @@ def _token(token: Profile, profile: Profile) -> list[str]:
     return [shown, _marked(token, "rows"), *rate]
 
 
-def _collisions(hashed: Profile) -> Table | None:
+def _collisions(hashed: Profile) -> TextTable | None:
     if not hashed["tokens"]:
         return None
     rows = [
@@ -157,7 +157,7 @@ def _collisions(hashed: Profile) -> Table | None:
         ]
         for size in hashed["by_bits"]
     ]
-    return Table(
+    return TextTable(
         "Hash collisions to expect",
         ["features.bits", "Slots", "Tokens sharing a slot", "Share of tokens"],
         [True] * 4,
@@ -173,9 +173,9 @@ def _having(profile: Profile, key: str) -> dict[str, Profile]:
 
 def _table(
     title: str, headings: list[str], rows: list[list[str]], texts: tuple[int, ...] = (0,)
-) -> Table | None:
+) -> TextTable | None:
     numeric = [at not in texts for at in range(len(headings))]
-    return Table(title, headings, numeric, rows) if rows else None
+    return TextTable(title, headings, numeric, rows) if rows else None
 
 
 def _mark(figures: Profile, key: str, text: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ctr_dask.metrics.sums import Result
+from ctr_dask.metrics.results import Metrics, Section, Shift, is_outweighed
 from ctr_dask.report.formats import money, number, percent, score, setting, signed, span, times
 from ctr_dask.report.verdict import Judged
 
@@ -46,8 +46,6 @@ FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "missing": ("Missing", percent),
     "mean": ("Mean", number),
     "deviation": ("Deviation", number),
-    "training": ("In training", percent),
-    "now": ("Now", percent),
     **{cell: (cell.upper(), number) for cell in ("tn", "fp", "fn", "tp")},
 }
 HEADLINE_METRICS = {
@@ -65,7 +63,7 @@ BASELINE_NAMES = {
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Cells of text. Columns that are `numeric` align right; row `highlight` stands out."""
 
     title: str
@@ -75,7 +73,7 @@ class Table:
     highlight: int | None = None
     note: str = ""
 
-    def cut(self, most: int) -> list["Table"]:
+    def cut(self, most: int) -> list["TextTable"]:
         """Up to `most` shorter tables to set side by side, with the note under the last."""
         size = max(math.ceil(len(self.rows) / most), SHORTEST_PART)
         return [
@@ -96,7 +94,7 @@ def tabulate(
     highlight: int | None = None,
     note: str = "",
     limit: int = MOST_ROWS,
-) -> Table | None:
+) -> TextTable | None:
     """A table of those `fields` that some record has, or None if there are no records."""
     if not records:
         return None
@@ -109,39 +107,44 @@ def tabulate(
     if len(records) > limit:
         note = f"The first {limit} of {len(records):,}; the JSON results have all. {note}".strip()
     numeric = [name in FIELDS for name in fields]
-    return Table(title, [heading for heading, _ in columns], numeric, rows, highlight, note)
+    return TextTable(title, [heading for heading, _ in columns], numeric, rows, highlight, note)
 
 
-def against_baselines(judged: Judged, validation: Result | None = None) -> Table | None:
-    if not judged.metrics:
+def against_baselines(judged: Judged, validation: Metrics | None = None) -> TextTable | None:
+    if not judged.scored:
         return None
     records = [{**judged.metrics, "": "This model"}]
     for name in sorted(judged.baselines, key=lambda n: judged.baselines[n].get("log_loss") or 0):
         records.append({**judged.baselines[name], "": BASELINE_NAMES.get(name, name)})
-    if judged.name == "test" and validation and validation.get("rows"):
+    if (
+        judged.name == "test"
+        and validation
+        and validation.get("rows")
+        and not is_outweighed(validation)
+    ):
         records.append({**validation, "": "This model, validation rows"})
     return tabulate(f"On {judged.rows}", records, ["", *HEADLINE_METRICS[judged.task]], 0)
 
 
-def thresholds(metrics: Result, counts: bool = False) -> Table | None:
+def thresholds(metrics: Section, counts: bool = False) -> TextTable | None:
     records = [{**at, **at["confusion"]} for at in metrics.get("thresholds", [])]
     weighted = ["accuracy", "precision_weighted", "f1_weighted"]
     fields = ["precision", "recall", "f1", *(["tn", "fp", "fn", "tp"] if counts else weighted)]
     return tabulate("At each threshold", records, ["threshold", *fields])
 
 
-def classes(metrics: Result) -> Table | None:
+def classes(metrics: Section) -> TextTable | None:
     title = f"By class, at {number(metrics['threshold'])}" if "threshold" in metrics else "By class"
     fields = ["class", "support", "precision", "recall", "f1"]
     return tabulate(title, metrics.get("per_class"), fields, limit=100)
 
 
-def lift(metrics: Result) -> Table | None:
+def lift(metrics: Section) -> TextTable | None:
     fields = ["decile", "mean_prediction", "click_rate", "lift", "clicks_captured"]
     return tabulate("Lift by decile, best scores first", metrics.get("lift"), fields)
 
 
-def spend(section: Result | None) -> Table | None:
+def spend(section: Section | None) -> TextTable | None:
     if not section:
         return None
     others = [at for at in section["thresholds"] if at["threshold"] != section["threshold"]]
@@ -164,7 +167,7 @@ def spend(section: Result | None) -> Table | None:
     return tabulate("Return on spend", records, fields, 0, note)
 
 
-def groups(section: Result | None) -> Table | None:
+def groups(section: Section | None) -> TextTable | None:
     if not section:
         return None
     records = [
@@ -177,7 +180,7 @@ def groups(section: Result | None) -> Table | None:
     return tabulate(f"By {section['column']}", records, fields, note=note if partial else "")
 
 
-def search(section: Result | None, limit: int = MOST_ROWS) -> Table | None:
+def search(section: Section | None, limit: int = MOST_ROWS) -> TextTable | None:
     if not section:
         return None
     records = [
@@ -197,17 +200,17 @@ def search(section: Result | None, limit: int = MOST_ROWS) -> Table | None:
     return tabulate(title, records, fields, 0, note, limit)
 
 
-def folds(section: Result | None) -> Table | None:
+def folds(section: Section | None) -> TextTable | None:
     """The winner's mean and spread over the folds, if it was cross-validated."""
     spread = section["candidates"][0].get("spread") if section and section["candidates"] else None
     if not spread:
         return None
     rows = [[_heading(name), score(s["mean"]), score(s["std"])] for name, s in spread.items()]
     headings = ["Metric", "Mean", "Deviation"]
-    return Table("The winner across folds", headings, [False, True, True], rows)
+    return TextTable("The winner across folds", headings, [False, True, True], rows)
 
 
-def values(learned: Result, task: str, raising: bool) -> Table | None:
+def values(learned: Section, task: str, raising: bool) -> TextTable | None:
     """The frequent values that raise, or that lower, the prediction most."""
     sign = 1 if raising else -1
     records = [
@@ -220,21 +223,22 @@ def values(learned: Result, task: str, raising: bool) -> Table | None:
     return tabulate(f"Values that {'raise' if raising else 'lower'} {what}", records[:10], fields)
 
 
-def coefficients(learned: Result) -> Table | None:
+def coefficients(learned: Section) -> TextTable | None:
     fields = ["name", "class", "coefficient"]
     return tabulate("Coefficients", learned.get("coefficients"), fields, limit=60)
 
 
-def columns(records: list[Result] | None) -> Table | None:
+def columns(records: Sequence[Section] | None) -> TextTable | None:
     return tabulate("Columns", records, ["name", "role", "missing", "mean", "deviation"], limit=200)
 
 
-def drift(shifts: list[Result] | None) -> Table | None:
-    records = [{**shift, "values": shift["kind"]} for shift in shifts or []]
-    return tabulate("Shifted since training", records, ["column", "values", "training", "now"])
+def drift(shifts: Sequence[Shift] | None) -> TextTable | None:
+    records = [{**each, "column": each["column"] + " *" * each["broken"]} for each in shifts or []]
+    note = "* A sign of a broken feed." if any(each["broken"] for each in records) else ""
+    return tabulate("Shifted since training", records, ["column", "finding"], note=note)
 
 
-def comparison(paired: Result) -> Table | None:
+def comparison(paired: Section) -> TextTable | None:
     records = [{**paired[side], "": side.upper()} for side in ("old", "new")]
     note = (
         f"NEW minus OLD: log loss {signed(paired['log_loss_difference'])} "

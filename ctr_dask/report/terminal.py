@@ -5,11 +5,11 @@ from typing import get_args
 
 from rich import box
 from rich.console import Console
-from rich.table import Table as RichTable
+from rich.table import Table
 from rich.text import Text
 
 from ctr_dask.logs.schema import Role, Schema
-from ctr_dask.metrics.sums import Result
+from ctr_dask.metrics.results import Evaluation, Results, Section
 from ctr_dask.report import tables
 from ctr_dask.report.formats import plain
 from ctr_dask.report.verdict import Judged, verdict
@@ -20,28 +20,30 @@ MOST_NAMES = 8
 MOST_CANDIDATES = 12
 
 
-def print_results(results: Result) -> None:
+def print_results(results: Results) -> None:
     """Print the verdict and the main tables of a run, given the content of metrics.json."""
     _print_judgement(Judged.of_results(results), results)
 
 
-def print_evaluation(evaluation: Result) -> None:
-    """Print a summary's result, with its "baselines", "spend", "by" and "drift" if it has them."""
+def print_evaluation(evaluation: Evaluation) -> None:
+    """Print the verdict and the main tables of what `evaluate_predictor` gives."""
     _print_judgement(Judged.of_evaluation(evaluation), evaluation)
 
 
-def print_comparison(paired_result: Result) -> None:
+def print_comparison(paired_result: Section) -> None:
     """Print the result of a `PairedSummary`."""
     console = Console()
     colour = COLOURS["good" if paired_result["ship"] else "bad"]
     console.print(_text(console, paired_result["verdict"], f"bold {colour}"))
-    print_tables(console, [tables.comparison(paired_result)])
+    print_tables(
+        console, [tables.comparison(paired_result), tables.drift(paired_result.get("drift"))]
+    )
 
 
 def print_roles(schema: Schema) -> None:
     """Print to standard error how the columns were understood, a line for each role."""
     console = Console(stderr=True)
-    grid = RichTable.grid(padding=(0, 2))
+    grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
     for role in get_args(Role):
@@ -53,9 +55,9 @@ def print_roles(schema: Schema) -> None:
     console.print(grid)
 
 
-def print_tables(console: Console, shown: Iterable[tables.Table | None]) -> None:
+def print_tables(console: Console, shown: Iterable[tables.TextTable | None]) -> None:
     for table in filter(None, shown):
-        grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+        grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
         for i, (heading, numeric) in enumerate(zip(table.headings, table.numeric, strict=True)):
             # Text wraps when room is short; a number is never cut in two.
             widest = max(len(cell) for cell in [*heading.split(), *(r[i] for r in table.rows)])
@@ -74,7 +76,7 @@ def print_tables(console: Console, shown: Iterable[tables.Table | None]) -> None
             console.print(_text(console, table.note, "dim"))
 
 
-def _print_judgement(judged: Judged, sections: Result) -> None:
+def _print_judgement(judged: Judged, sections: Section) -> None:
     console = Console()
     answer = verdict(judged, sections.get("spend"))
     console.print(_text(console, answer.headline, f"bold {COLOURS[answer.tone]}"))

@@ -1,13 +1,17 @@
 """The answer in plain words: is the model better than a constant, and can it be trusted?"""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from ctr_dask.metrics.sums import Result
+from ctr_dask.logs.schema import Task
+from ctr_dask.metrics.results import Evaluation, Results, Section, Shift
+from ctr_dask.metrics.sums import FEWEST_OF_A_CLASS
 from ctr_dask.report.formats import money, number, percent, score, span, times
 
 ROUNDING = 1e-12  # A model that equals the baseline differs from it by about this much.
+WIDEST_MARGIN = 0.25  # Beyond this, "calibrated" would say nothing.
 
 Tone = Literal["good", "unsure", "bad"]
 
@@ -23,24 +27,29 @@ _CONTESTS = {
 class Judged:
     """The rows that a model is judged on. `name` is "test", "validation" or, for others, ""."""
 
-    task: str
+    task: Task
+    label: str | None
     name: str
-    metrics: Result
-    baselines: Result
+    metrics: Section
+    baselines: Mapping[str, Section]
+    drift: Sequence[Shift] = ()
 
     @classmethod
-    def of_results(cls, results: Result) -> "Judged":
+    def of_results(cls, results: Results) -> "Judged":
         """The test rows if there are any, or else the validation rows; `metrics` may be empty."""
-        for name in ("test", "validation"):
-            if (metrics := results.get(name)) and metrics.get("rows", 1):
-                return cls(results["task"], name, metrics, results.get("baselines") or {})
-        return cls(results["task"], "", {}, {})
+        about = results["task"], results.get("label")
+        for name, rows in ("test", results.get("test")), ("validation", results.get("validation")):
+            if rows and rows["rows"]:
+                return cls(*about, name, rows, results.get("baselines") or {})
+        return cls(*about, "", {}, {})
 
     @classmethod
-    def of_evaluation(cls, evaluation: Result) -> "Judged":
-        task = "regression" if "rmse" in evaluation else "binary"
-        task = "multiclass" if "classes" in evaluation and "roc_auc" not in evaluation else task
-        return cls(task, "", evaluation, evaluation.get("baselines") or {})
+    def of_evaluation(cls, found: Evaluation) -> "Judged":
+        return cls(found.task, found.label, "", found, found.get("baselines") or {}, found.drift)
+
+    @property
+    def scored(self) -> bool:
+        return self.metrics.get(_CONTESTS[self.task][2]) is not None
 
     @property
     def rows(self) -> str:
@@ -56,11 +65,24 @@ class Verdict:
     figures: list[tuple[str, str, str]] = field(default_factory=list)  # name, value, remark
 
 
-def verdict(judged: Judged, spend: Result | None = None) -> Verdict:
+def verdict(judged: Judged, spend: Section | None = None) -> Verdict:
+    """The verdict, whose headline names the label."""
+    answer = _verdict(judged, spend)
+    if broken := [shift["column"] for shift in judged.drift if shift["broken"]]:
+        warning = f"These rows look like a broken feed, in {', '.join(dict.fromkeys(broken))}."
+        tone: Tone = "bad" if answer.tone == "bad" else "unsure"
+        answer = replace(answer, tone=tone, sentences=[warning, *answer.sentences])
+    named = f" (label: {judged.label})" if judged.label else ""
+    return replace(answer, headline=answer.headline + named)
+
+
+def _verdict(judged: Judged, spend: Section | None) -> Verdict:
     metrics = judged.metrics
     baseline_name, constant, loss_key, loss_name = _CONTESTS[judged.task]
     baseline = judged.baselines.get(baseline_name, {})
     loss, to_beat = metrics.get(loss_key), baseline.get(loss_key)
+    if metrics and (loss is None or not metrics.get("conclusive", True)):
+        return Verdict("unsure", "These rows cannot show whether the model works", [_lack(judged)])
     if loss is None:
         reason = "There were no held-out rows to score. Evaluate it on rows that it has not seen."
         return Verdict("unsure", "The model has not been judged", [reason])
@@ -73,17 +95,16 @@ def verdict(judged: Judged, spend: Result | None = None) -> Verdict:
         change = "the same as" if math.isclose(loss, to_beat) else change
         finding += f", {change} the {show(to_beat)} of {constant}"
     sentences = [finding + "."]
+    if (effective := metrics.get("effective_rows", math.inf)) < 0.9 * metrics["rows"]:
+        sentences.append(f"By their weights, the effective number of rows is {effective:,.0f}.")
     if tone == "unsure" and to_beat is not None:
         sentences.append("A difference of this size could be chance.")
 
-    if metrics.get("click_rate") in (0, 1):
-        tone, headline = "unsure", "These rows cannot show whether the model works"
-        sentences.append(f"{'All' if metrics['click_rate'] else 'None'} of them are clicks.")
-    elif (calibrated := metrics.get("calibrated")) is not None:
-        sentences.append(_calibration(metrics))
+    if metrics.get("calibrated") is not None:
+        clause, sentence = _calibration(metrics)
+        sentences.append(sentence)
         if tone == "good":
-            headline += ", and calibrated" if calibrated else ", but not calibrated"
-            tone = "good" if calibrated else "unsure"
+            tone, headline = "good" if metrics["calibrated"] else "unsure", headline + clause
     if spend:
         sentences.append(_earnings(spend))
     if judged.name == "validation":
@@ -94,7 +115,31 @@ def verdict(judged: Judged, spend: Result | None = None) -> Verdict:
     return Verdict(tone, headline, sentences, _figures(judged, baseline, spend))
 
 
-def _against_baseline(loss: float, to_beat: float | None, baseline: Result) -> tuple[Tone, str]:
+def _lack(judged: Judged) -> str:
+    """Why the rows are no evidence."""
+    metrics = judged.metrics
+    effective, found = metrics["effective_rows"], f"There are only {judged.rows}"
+    if not judged.scored:
+        return (
+            f"A few heavy rows outweigh the rest: of {judged.rows}, the effective number of rows "
+            f"is {number(effective)}. No score is given, since it would be that of those few. "
+            "Cap the weights, or judge the model on more rows."
+        )
+    if metrics.get("click_rate") in (0, 1):
+        found = f"{'All' if metrics['click_rate'] else 'None'} of the {judged.rows} are clicks"
+    elif judged.task == "binary":
+        weighted = "By their weights, the" if effective < 0.9 * metrics["rows"] else "The"
+        clicks = round(metrics["effective_clicks"])
+        found = f"{weighted} {judged.rows} hold {clicks:,} click{'s' * (clicks != 1)}"
+    needed = {
+        "binary": f"{FEWEST_OF_A_CLASS} clicks and as many non-clicks",
+        "multiclass": f"{FEWEST_OF_A_CLASS} rows outside the largest class",
+        "regression": f"{2 * FEWEST_OF_A_CLASS} rows",
+    }
+    return f"{found}. A verdict needs at least {needed[judged.task]}."
+
+
+def _against_baseline(loss: float, to_beat: float | None, baseline: Section) -> tuple[Tone, str]:
     if to_beat is None:
         return "unsure", "Scored, with no baseline to compare"
     # An interval of None means too few rows to tell.
@@ -106,21 +151,26 @@ def _against_baseline(loss: float, to_beat: float | None, baseline: Result) -> t
     return "unsure", "Not clearly better than the baseline"
 
 
-def _calibration(metrics: Result) -> str:
+def _calibration(metrics: Section) -> tuple[str, str]:
+    """A clause for the headline, and a sentence."""
     rates = (
         f"it predicts a click rate of {percent(metrics['mean_prediction'])} "
         f"where {percent(metrics['click_rate'])} was seen"
     )
     if metrics["calibrated"]:
-        return f"Its probabilities are calibrated as far as these rows can tell: {rates}."
+        margin = metrics.get("calibration_margin") or math.inf
+        if margin > WIDEST_MARGIN:
+            return ", with too few clicks to judge its calibration", f"On average {rates}."
+        within = f"calibrated to within {math.ceil(100 * margin)}%"
+        return f", and {within}", f"Its probabilities are {within} of their level: {rates}."
     gap = number(100 * metrics["calibration_error"])
-    return (
+    return ", but not calibrated", (
         f"Its probabilities are not calibrated: {rates}, "
         f"and by decile it is off by {gap} percentage points on average."
     )
 
 
-def _earnings(spend: Result) -> str:
+def _earnings(spend: Section) -> str:
     chosen = spend["chosen"]
     if not chosen["bids"]:
         return "At the given value, cost and budget, the chosen threshold places no bids."
@@ -131,7 +181,9 @@ def _earnings(spend: Result) -> str:
     )
 
 
-def _figures(judged: Judged, baseline: Result, spend: Result | None) -> list[tuple[str, str, str]]:
+def _figures(
+    judged: Judged, baseline: Section, spend: Section | None
+) -> list[tuple[str, str, str]]:
     metrics = judged.metrics
     if judged.task == "regression":
         return [

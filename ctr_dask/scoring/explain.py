@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from ctr_dask.features.encoding import Encoding
-from ctr_dask.features.hashing import hash_tokens
 from ctr_dask.features.rows import Rows
 from ctr_dask.scoring.link import Link
 from ctr_dask.scoring.scorers import Scorer
+from ctr_dask.scoring.values import token_names
 
 ROWS = 6000
 FEWEST_ROWS = 30
@@ -73,7 +73,7 @@ def _shuffles(sample: Rows, encoding: Encoding) -> Iterator[tuple[str, Rows]]:
 def _effects(
     name: str, tokens: list[str], hashes: np.ndarray, change: np.ndarray
 ) -> Iterator[tuple[str, float, int]]:
-    names = dict(zip(hash_tokens(name, tokens).tolist(), tokens, strict=True))
+    names = token_names(name, tokens)
     distinct, groups, counts = np.unique(hashes, return_inverse=True, return_counts=True)
     effects = np.bincount(groups, change) / counts
     for at in np.flatnonzero(counts >= FEWEST_ROWS):

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ctr_dask.features.hashing import hash_tokens
 from ctr_dask.features.rows import Rows
 from ctr_dask.logs.schema import Schema
 from ctr_dask.metrics.binary import BinarySummary
 from ctr_dask.metrics.groups import GroupSummary
 from ctr_dask.metrics.multiclass import MulticlassSummary
 from ctr_dask.metrics.regression import RegressionSummary
+from ctr_dask.metrics.results import Details, Metrics, bearable
 from ctr_dask.metrics.spend import best_threshold, spend_result
+from ctr_dask.scoring.values import token_names
 from ctr_dask.settings import EvaluateSettings
 
 Facts = dict[str, np.ndarray]
@@ -61,15 +62,21 @@ class Judge:
             found["by"] = GroupSummary.of(facts["group"], *judged)
         return found
 
-    def result(self, summary: Any) -> dict[str, Any]:
+    def result(self, summary: Any) -> Metrics:
         if self.schema.task == "multiclass":
             return summary.result(self.schema.classes)
         return summary.result()
 
-    def baselines(self, summary: Any) -> dict[str, Any]:
+    def reported(self, summary: Any) -> Metrics:
+        """The `result`, less the figures that these rows cannot bear."""
+        return bearable(self.result(summary))
+
+    def baselines(self, summary: Any) -> dict[str, Metrics]:
         if self.schema.task == "multiclass":
-            return summary.baselines(self.prior, self.schema.classes)
-        return summary.baselines(self.prior[-1])
+            found = summary.baselines(self.prior, self.schema.classes)
+        else:
+            found = summary.baselines(self.prior[-1])
+        return {name: bearable(metrics) for name, metrics in found.items()}
 
     def best_threshold(self, summary: BinarySummary) -> float | None:
         """The most profitable threshold on these rows, if the settings name prices."""
@@ -91,11 +98,11 @@ class Judge:
         threshold: float | None,
         group: str | None,
         group_values: list[str],
-    ) -> dict[str, Any]:
+    ) -> Details:
         """What goes with a result: `baselines`, and where asked for, `by` and `spend`."""
-        sections = {"baselines": self.baselines(summaries["all"])}
+        sections: Details = {"baselines": self.baselines(summaries["all"])}
         if group:
-            names = dict(zip(hash_tokens(group, group_values).tolist(), group_values, strict=True))
+            names = token_names(group, group_values)
             sections["by"] = {"column": group, "groups": summaries["by"].result(names)}
         value, cost = self.settings.value_per_click, self.settings.cost_per_impression
         if value and cost and threshold is not None:

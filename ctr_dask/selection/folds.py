@@ -39,7 +39,9 @@ def measure(problem: Problem, trial: Trial, scored: Dataset) -> dict[str, Any]:
             f"{scored.source.log.name} leaves no rows to score a model on. "
             "Use more rows, or fewer tune.folds."
         )
-    return {name: result[name] for name in (*SCORES[link.task], *ALSO_AVERAGED) if name in result}
+    return {
+        name: result.get(name) for name in (*SCORES[link.task], *ALSO_AVERAGED) if name in result
+    }
 
 
 def spread(folds: Sequence[dict[str, Any]]) -> dict[str, dict[str, Any]]:

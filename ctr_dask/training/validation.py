@@ -10,6 +10,7 @@ from ctr_dask.dataset.dataset import Chunks, Dataset
 from ctr_dask.dataset.filters import AnyOf, picked
 from ctr_dask.dataset.source import Filters
 from ctr_dask.metrics.calibration import MarginHistogram
+from ctr_dask.metrics.results import Section
 from ctr_dask.scoring.judge import Facts, Judge
 from ctr_dask.scoring.link import Link
 from ctr_dask.scoring.scorers import Scorer
@@ -34,7 +35,7 @@ class Validation:
     """
 
     loss: float | None
-    metrics: dict[str, Any]
+    metrics: Section
     link: Link
 
     @property

@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ctr_dask.checks.shifts import Baseline
+from ctr_dask.checks.baseline import Baseline
+from ctr_dask.checks.shifts import baseline_after
 from ctr_dask.errors import InputError
+from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.rows import Rows
+from ctr_dask.metrics.results import Results, Scores
 from ctr_dask.predictor import Predictor
 from ctr_dask.scoring.explain import explain
 from ctr_dask.scoring.judge import Judge
@@ -26,18 +29,27 @@ def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
     """The predictor, with its `results`, and the state that continued training needs."""
     problem, settings = job.problem, job.problem.settings
     link = trial.link(problem)
-    judge, threshold = _with_best_threshold(problem, trial, link)
+    earlier = job.request.earlier.predictor if job.request.earlier else None
+    # A short log may lack a class, which the model has not forgotten.
+    prior = earlier.prior if earlier and problem.n_classes and 0 in trial.prior else trial.prior
+    judge, threshold = _with_best_threshold(problem, trial, link, prior)
     scores = _score(job, trial, link, judge, threshold)
     n_rows = scores["rows"]["train"]
     tokens = problem.train.encoded.values()
-    args = trial.model, link, problem.encoding, tokens, n_rows
+    args = (
+        trial.model,
+        link,
+        problem.encoding,
+        tokens,
+        n_rows,
+        earlier and earlier.baseline,
+    )
     learned, baseline = problem.train.downsampled(1).on_sample("explain", _describe, *args)
 
-    schema, missing = problem.encoding.schema, baseline.missing_shares(problem.encoding)
+    schema, missing = problem.encoding.schema, baseline.missing
     chosen = trial.settled
     if named := trial.coefficients.items():
         learned["coefficients"] = [{"name": name, "coefficient": value} for name, value in named]
-    progress = {"epochs": trial.epochs, "learning_curve": trial.learning_curve}
     final, final_link = _refit(job, trial, link) if settings.train.refit else (trial, link)
     how: dict[str, Any] = {"refit": settings.train.refit}
     if schema.task == "binary":
@@ -47,16 +59,17 @@ def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
             "These scores are of a model that had not seen the held-out rows. The saved model "
             "was then trained again on all rows."
         )
-    results = {
+    results: Results = {
         "task": schema.task,
+        "label": schema.label,
         "model": chosen.name,
         "params": dict(chosen.params),
         "data": Path(problem.train.source.log.name).name,
         **scores,
         "training": trial.training | how,
         "learned": learned,
-        **progress,
-        **({"search": trial.search} if trial.search else {}),
+        "epochs": trial.epochs,
+        "learning_curve": trial.learning_curve,
         "columns": [
             {"name": c.name, "role": c.role, "missing": missing.get(c.name)} for c in schema.columns
         ],
@@ -64,6 +77,8 @@ def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
         "settings": settings.portable(),
         "timings": problem.session.timings,
     }
+    if trial.search:
+        results["search"] = trial.search
     predictor = Predictor(
         name=chosen.name,
         params=dict(chosen.params),
@@ -71,7 +86,7 @@ def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
         raw=problem.encoding.raw,
         scorer=final.model,
         link=final_link,
-        prior=trial.prior,
+        prior=prior,
         baseline=baseline,
         threshold=threshold,
         prices=settings.evaluate.prices,
@@ -80,9 +95,11 @@ def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
     return predictor, final.state
 
 
-def _with_best_threshold(problem: Problem, trial: Trial, link: Link) -> tuple[Judge, float | None]:
+def _with_best_threshold(
+    problem: Problem, trial: Trial, link: Link, prior: list[float]
+) -> tuple[Judge, float | None]:
     """If prices are given, the most profitable threshold, and a judge that counts at it too."""
-    judge, settings = judge_for(problem, trial.prior), problem.settings.evaluate
+    judge, settings = judge_for(problem, prior), problem.settings.evaluate
     if settings.value_per_click is None:
         return judge, None
     if problem.validation is None:
@@ -92,9 +109,7 @@ def _with_best_threshold(problem: Problem, trial: Trial, link: Link) -> tuple[Ju
     return judge.also_at(threshold), threshold
 
 
-def _score(
-    job: Job, trial: Trial, link: Link, judge: Judge, threshold: float | None
-) -> dict[str, Any]:
+def _score(job: Job, trial: Trial, link: Link, judge: Judge, threshold: float | None) -> Scores:
     problem = job.problem
     parts = {"validation": problem.validation, "test": job.test}
     held_out = {name: rows for name, rows in parts.items() if rows is not None}
@@ -108,25 +123,40 @@ def _score(
             raise InputError(f"The split's cut-offs leave no {name} rows. Move them.")
         job.notes.append(f"The log is too small for the split to give any {name} rows.")
         del summaries[name]
-    scores = {"rows": rows} | {name: judge.result(s["all"]) for name, s in summaries.items()}
+    scores: Scores = {"rows": rows}
+    if "validation" in summaries:
+        scores["validation"] = judge.reported(summaries["validation"]["all"])
+    if "test" in summaries:
+        scores["test"] = judge.reported(summaries["test"]["all"])
     if not summaries:
         return scores
     name = "test" if "test" in summaries else "validation"
     group = problem.encoding.group
     values = held_out[name].encoded.values().get(group or "", [])
-    scores |= judge.details(summaries[name], threshold, group, values)
+    scores = {**scores, **judge.details(summaries[name], threshold, group, values)}
     if judge.schema.task != "multiclass":
         scores["curves"] = summaries[name]["all"].curves()
     if problem.settings.train.numbers_baseline:
         rival = replace(problem, checkpoint=problem.checkpoint.named("numbers"), start=None)
         plain = fit(rival, [replace(trial.settled, numbers_only=True)])
         found = summarise({name: held_out[name]}, plain.model, plain.link(rival), judge)
-        scores["baselines"]["numbers_only"] = judge.result(found[name]["all"])
+        scores["baselines"]["numbers_only"] = judge.reported(found[name]["all"])
     return scores
 
 
-def _describe(sample: Rows, scorer: Scorer, link: Link, encoding: Any, *rest: Any) -> Any:
-    return explain(sample, scorer, link, encoding, *rest), Baseline.of(sample, encoding)
+def _describe(
+    sample: Rows,
+    scorer: Scorer,
+    link: Link,
+    encoding: Encoding,
+    tokens: dict[str, list[str]],
+    n_rows: int,
+    earlier: Baseline | None,
+) -> tuple[dict[str, Any], Baseline]:
+    learned = explain(sample, scorer, link, encoding, tokens, n_rows)
+    if earlier:
+        return learned, baseline_after(earlier, sample, encoding, n_rows)
+    return learned, Baseline.of(sample, encoding)
 
 
 def _refit(job: Job, trial: Trial, link: Link) -> tuple[Trial, Link]:

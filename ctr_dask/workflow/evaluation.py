@@ -4,41 +4,21 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from ctr_dask.checks.shifts import RowSample
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.logs.schema import Schema
 from ctr_dask.metrics.paired import PairedSummary
+from ctr_dask.metrics.results import Evaluation
 from ctr_dask.predictor import Predictor, as_predictor
 from ctr_dask.scoring.judge import Judge
+from ctr_dask.scoring.values import FrequentValues
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import Config, load_settings
-from ctr_dask.workflow.logs import Distinct, check_task, open_for_model, summarise_log
+from ctr_dask.workflow.checking import refuse_broken, shifts_of
+from ctr_dask.workflow.logs import check_task, open_for_model, summarise_log
 
 Model = Predictor | str | os.PathLike[str]
-
-
-class Evaluation(dict[str, Any]):
-    """Metrics by name, as keys or as attributes: ``evaluation.log_loss``."""
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(name) from None
-
-    def table(self) -> Any:
-        """The model and its baselines side by side, as a DataFrame with a row a threshold."""
-        import pandas as pd
-
-        rows = [
-            {"model": name, "log_loss": result.get("log_loss"), "roc_auc": result.get("roc_auc")}
-            | {k: v for k, v in at.items() if isinstance(v, float) or v is None}
-            | (at["confusion"] if "threshold" in at else {})
-            for name, result in {"model": self, **self["baselines"]}.items()
-            for at in result.get("thresholds", [result])
-        ]
-        table = pd.DataFrame(rows).dropna(axis=1, how="all")
-        return table.set_index([name for name in ("model", "threshold") if name in table])
 
 
 def evaluate_predictor(
@@ -69,10 +49,13 @@ def evaluate_predictor(
     judge = _judge(model, settings).also_at(threshold)
     encoding = replace(model.encoding, group=group)
     found, skipped = summarise_log(log, settings, "evaluate", _summarise, model, encoding, judge)
+    sample, values = found["sample"], found["values"].result() if group else []
     return Evaluation(
-        judge.result(found["all"]),
-        **judge.details(found, threshold, group, sorted(found["values"].values)),
-        drift=model.baseline.shifts(found["gaps"], encoding),
+        task=model.schema.task,
+        label=model.schema.label,
+        **judge.reported(found["all"]),
+        **judge.details(found, threshold, group, values),
+        drift=shifts_of(model, sample.rows, sample.n_rows, judge.result(found["all"])),
         **skipped,
     )
 
@@ -83,7 +66,8 @@ Evaluate_predictor = evaluate_predictor
 def compare(old: Model, new: Model, data: Any, config: Config = None, **options: Any) -> Evaluation:
     """Score two click models on the same rows, and say whether they really differ.
 
-    `ship` is False if the new one is worse or miscalibrated, and `verdict` says why.
+    `ship` is False if the new one is worse or miscalibrated, or the rows are too few to tell, and
+    `verdict` says why. A log that is a broken feed to either model is refused.
     """
     models = as_predictor(old), as_predictor(new)
     if any(model.schema.task != "binary" for model in models):
@@ -91,8 +75,15 @@ def compare(old: Model, new: Model, data: Any, config: Config = None, **options:
     settings = load_settings(config, options)
     log = open_for_model(data, settings, _both(*(model.schema for model in models)))
     judge = _judge(models[1], settings)
-    found, skipped = summarise_log(log, settings, "evaluate", _pair, models, judge)
-    return Evaluation(found.result(), **skipped)
+    (paired, *samples), skipped = summarise_log(log, settings, "evaluate", _pair, models, judge)
+    shifts = [shifts_of(m, s.rows, s.n_rows, None) for m, s in zip(models, samples, strict=True)]
+    for name, found in zip(("OLD", "NEW"), shifts, strict=True):
+        refuse_broken(found, settings, log.name, name)
+    label = models[1].schema.label
+    comparison = Evaluation(task="binary", label=label, **paired.result(), drift=shifts[1])
+    comparison["verdict"] = f"{comparison['verdict'].removesuffix('.')} (label: {label})."
+    comparison.update(skipped)
+    return comparison
 
 
 def _threshold(model: Predictor, prices: dict[str, float]) -> float | None:
@@ -116,16 +107,17 @@ def _summarise(table: Any, model: Predictor, encoding: Encoding, judge: Judge) -
     rows = encoding.encode(table)
     return {
         **judge.summaries(judge.facts(rows, slice(None)), model.predict_encoded(rows)),
-        "gaps": model.baseline.measure(rows, encoding),
-        "values": Distinct.of(table[encoding.group]) if encoding.group else Distinct(),
+        "sample": RowSample.of(rows),
+        **({"values": FrequentValues.of(table[encoding.group])} if encoding.group else {}),
     }
 
 
-def _pair(table: Any, models: tuple[Predictor, Predictor], judge: Judge) -> PairedSummary:
+def _pair(table: Any, models: tuple[Predictor, Predictor], judge: Judge) -> list[Any]:
     rows = [model.encoding.encode(table) for model in models]
     old, new = (model.predict_encoded(each) for model, each in zip(models, rows, strict=True))
     facts = judge.facts(rows[1], slice(None))
-    return PairedSummary.of(facts["label"], old, new, facts.get("weight"))
+    paired = PairedSummary.of(facts["label"], old, new, facts.get("weight"))
+    return [paired, *map(RowSample.of, rows)]
 
 
 def _both(old: Schema, new: Schema) -> Schema:

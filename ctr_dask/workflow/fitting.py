@@ -11,6 +11,7 @@ from typing import Any
 from ctr_dask.common.outputs import METRICS_FILE, REPORT_FILE
 from ctr_dask.families.own import OwnEstimator
 from ctr_dask.families.registry import family_named
+from ctr_dask.metrics.results import Results
 from ctr_dask.predictor import Predictor
 from ctr_dask.selection.search import Candidates, fit
 from ctr_dask.selection.space import grid_candidates
@@ -31,7 +32,7 @@ class Run:
     """What `run` made: the model, the content of metrics.json, and the report's path."""
 
     predictor: Predictor
-    metrics: dict[str, Any]
+    metrics: Results
     report: Path | None
 
     def __repr__(self) -> str:

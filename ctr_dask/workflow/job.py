@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ctr_dask.checks.leaks import leaking_columns
 from ctr_dask.common.jit import is_compiled
 from ctr_dask.dataset.dataset import Dataset
 from ctr_dask.dataset.filters import Parts
@@ -21,7 +20,6 @@ from ctr_dask.dataset.split import (
     split_columns,
 )
 from ctr_dask.dataset.stored import StoredLog
-from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.opening import open_log
@@ -32,6 +30,7 @@ from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import load_settings
 from ctr_dask.training.checkpoint import Checkpoint
 from ctr_dask.training.problem import Problem
+from ctr_dask.workflow.checking import check_columns, refuse_copies
 from ctr_dask.workflow.continuing import Earlier
 from ctr_dask.workflow.logs import check_task, open_for_model, session_for
 from ctr_dask.workflow.retyping import with_late_codes
@@ -127,11 +126,11 @@ def _start(request: Request, stack: ExitStack) -> Job:
     if settings.train.strategy == "parallel" and not settings.train.shards:
         # Now, because the count decides the model, and workers may come and go.
         settings = load_settings(settings, {"train.shards": sum(session.workers().values())})
-    stored: list[EncodedLog] = [
-        StoredLog(session, each, encoding, settings.cluster) for each in logs
-    ]
-    job = _split(replace(request, settings=settings), stored)
-    _refuse_leaks(job.problem)
+    stored = [StoredLog(session, each, encoding, settings.cluster) for each in logs]
+    job = _split(replace(request, settings=settings), list(stored))
+    refuse_copies(job.problem, job.test, [log.sketch for log in stored])
+    earlier = request.earlier.predictor if request.earlier else None
+    job.notes.extend(check_columns(job.problem, earlier))
     return job
 
 
@@ -200,18 +199,3 @@ def _checkpoint(request: Request, stored: list[EncodedLog]) -> Checkpoint:
     # Rows in memory cannot be recognised again, and only pickle could save a user's estimator.
     resumable = all(each.identity for each in stored) and request.candidates[0].family.saves
     return Checkpoint(request.out if resumable else None, job, request.resume)
-
-
-def _refuse_leaks(problem: Problem) -> None:
-    if problem.start is not None:
-        return
-    kept = {name.casefold() for name in problem.settings.columns.keep}
-    found = problem.train.on_sample("statistics", leaking_columns, problem.encoding)
-    if leaks := [name for name in found if name.casefold() not in kept]:
-        names = ",".join(leaks)
-        raise InputError(
-            f"The label can be told all but perfectly from {' and from '.join(map(repr, leaks))}. "
-            "A column that is filled in after the click makes a model look flawless and fail in "
-            f"use. Leave it out with --set columns.ignore={names}, or if it really is known "
-            f"beforehand, say so with --set columns.keep={names}."
-        )

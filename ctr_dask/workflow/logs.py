@@ -12,9 +12,7 @@ from distributed import Future
 from ctr_dask.cluster.session import Session, open_session
 from ctr_dask.cluster.tasks import Tasks, merge_all
 from ctr_dask.common.outputs import MODEL_FILE, SETTINGS_FILE, SKIPPED_FILE, check_outputs
-from ctr_dask.dataset.store import MOST_LISTED
 from ctr_dask.errors import InputError
-from ctr_dask.features.encoding import as_text
 from ctr_dask.logs.faults import check_skipping, count_clicks
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.opening import open_log
@@ -111,21 +109,6 @@ def note_skipped(settings: Settings, rows: Sequence[BadRow], path: Path) -> dict
 def skipped_line(count: int, path: Path | None, fate: str) -> str:
     """A line to add to a command's output, if any rows were skipped."""
     return f"\nBad rows {fate}: {count:,}, listed in {path}." if count else ""
-
-
-@dataclass(frozen=True)
-class Distinct:
-    """A mergeable, bounded set of a column's values, as text."""
-
-    values: frozenset[str] = frozenset()
-
-    @classmethod
-    def of(cls, column: Any) -> Self:
-        return cls(frozenset(as_text(column).unique()[:MOST_LISTED].to_pylist()))
-
-    def merge(self, other: Self) -> Self:
-        full = len(self.values) >= 10 * MOST_LISTED
-        return self if full else type(self)(self.values | other.values)
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ctr_dask.checks.shifts import RowSample
 from ctr_dask.cluster.tasks import Tasks
 from ctr_dask.common.outputs import SKIPPED_FILE
+from ctr_dask.common.summaries import merge_all
 from ctr_dask.errors import InputError
 from ctr_dask.logs.cells import to_text
 from ctr_dask.logs.names import find_name
@@ -19,6 +21,7 @@ from ctr_dask.logs.schema import Schema
 from ctr_dask.logs.writing import Files, ParquetFiles, TextFiles, csv_records
 from ctr_dask.predictor import Predictor, as_predictor
 from ctr_dask.settings.loading import Config, load_settings
+from ctr_dask.workflow.checking import refuse_broken, shifts_of
 from ctr_dask.workflow.logs import check_writes, open_for_model, session_for, skipped_line
 from ctr_dask.workflow.writing import Share, drafts_of, local_path, write_in_order
 
@@ -71,6 +74,10 @@ def predict(
     names = _names(ids, predictor.schema)
     side_file = path.with_name(f"{path.name}.{SKIPPED_FILE}")
     check_writes([log], settings, [path, side_file])
+
+    def check(sample: RowSample) -> None:
+        refuse_broken(shifts_of(predictor, sample.rows, sample.n_rows, None), settings, log.name)
+
     with drafts_of([path, side_file]) as drafts, session_for([log], settings) as session:
         session.check_visible([drafts[0].parent], writable=True)
         files: Files = ParquetFiles(drafts[:1])
@@ -80,7 +87,7 @@ def predict(
         streamed = [piece.streamed for piece in log.pieces]
         scribe = Tasks(session.client).keep(_Scribe(predictor, ids, names, files, streamed))
         work = log.tasks(_predict_piece, scribe, name="predict")
-        rows, skipped = write_in_order(session, "predict", log, work, files, drafts[1])
+        rows, skipped = write_in_order(session, "predict", log, work, files, drafts[1], None, check)
     return Predictions(path, rows[0], skipped, side_file if skipped else None)
 
 
@@ -104,10 +111,14 @@ class _Scribe:
     files: Files
     streamed: list[bool]
 
-    def table(self, batch: Batch, above: int) -> pa.Table:
-        model, cells = self.model, batch.table
-        slices = (cells.slice(at, SLICE_ROWS) for at in range(0, max(len(cells), 1), SLICE_ROWS))
-        scores = np.concatenate([model.predict_encoded(model.encoding.encode(s)) for s in slices])
+    def table(self, batch: Batch, above: int, samples: list[RowSample]) -> pa.Table:
+        """The output for a batch. Its rows join the one sample in `samples`."""
+        model, cells, parts = self.model, batch.table, []
+        for at in range(0, max(len(cells), 1), SLICE_ROWS):
+            rows = model.encoding.encode(cells.slice(at, SLICE_ROWS))
+            parts.append(model.predict_encoded(rows))
+            samples[:] = [merge_all(*samples, RowSample.of(rows))]
+        scores = np.concatenate(parts)
         results = [scores]
         if model.schema.task == "multiclass":
             results = [pa.array(model.schema.classes).take(scores.argmax(axis=1)), *scores.T]
@@ -120,14 +131,13 @@ class _Scribe:
 
 
 def _predict_piece(number: int, batches: Iterable[Batch], scribe: _Scribe) -> Share:
-    rows, skipped = np.zeros(1, np.int64), list[BadRow]()
+    rows, skipped, samples = np.zeros(1, np.int64), list[BadRow](), list[RowSample]()
 
     def written(batch: Batch) -> list[Any]:
-        table = scribe.table(batch, int(rows[0]))
+        table = scribe.table(batch, int(rows[0]), samples)
         rows[0] += len(table)
         skipped.extend(batch.skipped)
         return [csv_records(table.columns) if isinstance(scribe.files, TextFiles) else table]
 
-    return Share(
-        scribe.files.segments(map(written, batches), scribe.streamed[number]), rows, skipped
-    )
+    segments = scribe.files.segments(map(written, batches), scribe.streamed[number])
+    return Share(segments, rows, skipped, sample=samples[0])

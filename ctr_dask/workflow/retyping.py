@@ -13,9 +13,10 @@ from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.roles import FEW_VALUES
 from ctr_dask.logs.schema import Task
 from ctr_dask.logs.source import SAMPLE_ROWS
+from ctr_dask.scoring.values import FrequentValues
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import load_settings
-from ctr_dask.workflow.logs import Distinct, summarise_log
+from ctr_dask.workflow.logs import summarise_log
 
 Result = TypeVar("Result")
 
@@ -51,10 +52,10 @@ def _holds_codes(data: Any, settings: Settings, task: Task, name: str) -> bool:
     if not pc.all(pc.equal(first, pc.floor(first))).as_py():
         return False
     words, _ = summarise_log(log, changed, "read", _words, name, log.reading.decimal)
-    return len(words.values) >= (1 if len(first.unique()) <= FEW_VALUES else FEWEST_WORDS)
+    return len(words.counts) >= (1 if len(first.unique()) <= FEW_VALUES else FEWEST_WORDS)
 
 
-def _words(table: Any, name: str, decimal: str) -> Distinct:
+def _words(table: Any, name: str, decimal: str) -> FrequentValues:
     text = table[name]
     wordy = pc.and_not(cells.to_numbers(text, decimal, None).is_null(), cells.is_missing(text))
-    return Distinct.of(text.filter(wordy))
+    return FrequentValues.of(text.filter(wordy))

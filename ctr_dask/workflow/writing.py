@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from distributed import Future
 
+from ctr_dask.checks.shifts import RowSample
 from ctr_dask.cluster.process import uninterrupted, unwinding_on_sigterm
 from ctr_dask.cluster.session import Session
 from ctr_dask.cluster.tasks import Tasks, ahead
@@ -31,6 +32,7 @@ class Share:
     rows: np.ndarray
     skipped: list[BadRow]
     clicks: int = 0
+    sample: RowSample | None = None
 
 
 def local_path(out: str | os.PathLike[str]) -> Path:
@@ -58,6 +60,7 @@ def write_in_order(
     files: Files,
     side_file: Path,
     finish: Callable[[Any, int], Share] | None = None,
+    check: Callable[[RowSample], None] | None = None,
 ) -> tuple[list[int], int]:
     """Put each piece's `Share` in `files`. Gives each file's rows, and the count of skipped ones.
 
@@ -68,9 +71,11 @@ def write_in_order(
     ----------
     finish
         For text: makes the share from a task's result and the number of rows before the piece.
+    check
+        Is given the shares' merged samples once all are in, and may raise.
     """
     tasks, rows, skipped = Tasks(session.client), np.zeros(len(files.paths), np.int64), []
-    clicks = 0
+    clicks, sample = 0, None
     spooled: list[list[Segment]] = [[] for _ in files.paths]
     ends = files.start() if isinstance(files, TextFiles) else []
     with session.stage(stage, sum(piece.estimated_rows for piece in log.pieces)) as progress:
@@ -87,10 +92,14 @@ def write_in_order(
             rows += share.rows
             skipped += share.skipped
             clicks += share.clicks
+            if share.sample:
+                sample = sample.merge(share.sample) if sample else share.sample
             progress.advance(int(share.rows.sum()))
     if not rows.any():
         raise InputError(f"{log.name} has no rows that can be used.")
     check_skipping(log.name, (row.click for row in skipped), int(rows.sum()), clicks)
+    if check and sample:
+        check(sample)
     if isinstance(files, ParquetFiles):
         with session.stage("write", int(rows.sum())) as progress:
             writers = [tasks.submit("write", files.assemble, *each) for each in enumerate(spooled)]
@@ -123,4 +132,4 @@ def _append(
     ends = files.append(share.segments, ends)
     # Only paths go back to the client, which deletes them once no retry can need them.
     paths = [[part for part in parts if isinstance(part, Path)] for parts in share.segments]
-    return Share(paths, share.rows, share.skipped, share.clicks), ends
+    return replace(share, segments=paths), ends

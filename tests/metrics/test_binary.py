@@ -114,7 +114,7 @@ def test_intervals_cover_the_truth(clicks, weights, metric):
 @pytest.mark.parametrize(("rows", "shift"), [(30, -1.2), (1500, -1.2), (1500, -5), (20_000, -7.6)])
 def test_true_probabilities_count_as_calibrated(clicks, rows, shift):
     results = [BinarySummary.of(*clicks(rows, shift, seed)).result() for seed in range(100)]
-    assert sum(result["calibrated"] for result in results) >= 98
+    assert sum(result["calibrated"] is not False for result in results) >= 98
 
 
 @pytest.mark.parametrize("shift", [-1.2, -5])
@@ -173,3 +173,17 @@ def test_downsampled_non_clicks_do_not_hide_a_bias(clicks):
     y, p, w = y[kept], p[kept], np.where(y[kept], 1, 100)
     assert BinarySummary.of(y, p, w).result()["calibrated"] is True
     assert BinarySummary.of(y, 0.8 * p, w).result()["calibrated"] is False
+
+
+def test_the_calibration_margin_covers_the_true_bias():
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(100):
+        p = rng.uniform(0.05, 0.35, 3000)
+        result = BinarySummary.of(rng.random(3000) < p, 1.04 * p).result()
+        covered += 0.04 <= result["calibration_margin"] < 0.25
+    assert covered >= 95
+
+
+def test_a_training_rate_of_zero_is_no_baseline():
+    summary = BinarySummary.of([1, 0, 0, 0], [0.3] * 4)
+    assert summary.baselines(0.0)["click_rate"]["mean_prediction"] == 0.25

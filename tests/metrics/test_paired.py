@@ -45,3 +45,11 @@ def test_the_same_model_ships(clicks):
 
 def test_no_rows_is_no_reason_to_ship(as_json):
     assert as_json(PairedSummary.of([], [], []).result())["ship"] is False
+
+
+def test_rows_that_cannot_tell_are_no_reason_to_ship(clicks):
+    one_click = PairedSummary.of([1] + [0] * 99, [0.5] * 100, [0.01] * 100).result()
+    assert not one_click["ship"] and not one_click["real"] and "too few" in one_click["verdict"]
+    y, p = clicks(100)
+    unsure = PairedSummary.of(y, blurred(p, 0.7, 1), blurred(p, 0.7, 2)).result()
+    assert not unsure["ship"] and "rule out" in unsure["verdict"]

@@ -17,6 +17,7 @@ ROWS = 20_000
 def common(task, model):
     return {
         "task": task,
+        "label": "y",
         "model": model,
         "data": "clicks.tsv",
         "rows": {"train": 93_000, "validation": ROWS, "test": ROWS},
@@ -78,7 +79,7 @@ def binary(name="site", value="news.example"):
                 {"column": "device", "value": "", "rows": 12_000, "effect": -0.4},
             ],
         },
-        "drift": [{"column": name, "kind": "unseen", "training": 0.01, "now": 0.2}],
+        "drift": [{"column": name, "broken": False, "finding": "has unseen values"}],
         "notes": [f"Column {name} has few values."],
     }
 

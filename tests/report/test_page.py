@@ -50,11 +50,11 @@ def test_without_test_rows_it_judges_by_validation_and_says_so(make_results):
 @pytest.mark.parametrize(
     ("rows", "predict", "headline"),
     [
-        (20_000, lambda p: p, "Better than the baseline, and calibrated"),
+        (20_000, lambda p: p, "Better than the baseline, and calibrated to within 3%"),
         (20_000, lambda p: 0.8 * p, "Better than the baseline, but not calibrated"),
         (20_000, lambda p: 0.5 - p, "Worse than the baseline"),
         (20_000, lambda p: 0 * p + 0.25, "Not clearly better than the baseline"),
-        (20, lambda p: p, "Not clearly better than the baseline"),
+        (20, lambda p: p, "These rows cannot show whether the model works"),
     ],
 )
 def test_verdict(rows, predict, headline):

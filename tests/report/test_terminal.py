@@ -5,6 +5,7 @@ import pytest
 
 from ctr_dask.logs.schema import Column, Schema
 from ctr_dask.metrics.paired import PairedSummary
+from ctr_dask.metrics.results import Evaluation
 from ctr_dask.report.terminal import print_comparison, print_evaluation, print_results, print_roles
 
 
@@ -21,12 +22,14 @@ def test_results_and_evaluations(make_results, capsys, task, metric):
     results = make_results(task)
     print_results(results)
     of_run = capsys.readouterr().out
-    print_evaluation(results["test"] | {"baselines": results["baselines"]})
+    evaluation = Evaluation(results["test"], task=task, label="y", drift=[])
+    print_evaluation(Evaluation(evaluation, baselines=results["baselines"]))
     for out in (of_run, capsys.readouterr().out):
         assert out.startswith("Better than the baseline")
         assert f"{results['test'][metric]:.4f}" in out
+        assert "(label: y)" in out
         assert "…" not in out
-    print_evaluation(results["test"])
+    print_evaluation(evaluation)
     assert "no baseline" in capsys.readouterr().out
 
 

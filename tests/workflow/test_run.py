@@ -113,7 +113,10 @@ def test_a_sorted_log_trains_like_a_shuffled_one(frame, column):
 
 
 def test_fifty_distinct_rows_split_soundly(frame):
-    metrics = run(pd.concat([frame[:50]] * 200), **QUIET).metrics
+    repeated = pd.concat([frame[:50]] * 200)
+    with pytest.raises(InputError, match="copies of training rows"):
+        run(repeated, **QUIET)
+    metrics = run(repeated, input={"copies": "allow"}, **QUIET).metrics
     assert metrics["rows"]["test"] == pytest.approx(1500, abs=120)
     assert metrics["test"]["click_rate"] == pytest.approx(frame.label[:50].mean(), abs=0.04)
 
