@@ -66,7 +66,7 @@ def open_log(
     known = [*LABEL_NAMES, *columns.names, *dict(roles.named_columns(columns))]
     known += [column.name for column in schema.columns] if schema else []
     source = open_source(data, Hints(input, columns.names, known))
-    source = source.leaving_out(partial(_is_unused, columns, schema))
+    source = _without_unused(source, columns, schema)
     sample = source.sample(input.rows)
     renamed = _rename(source, sample, columns, schema)
     sample = sample.rename_columns([renamed[name] for name in sample.column_names])
@@ -120,10 +120,21 @@ def open_log(
     return Log(source.name, schema, _marked(pieces, reading, source.way), reading, *form, *doubts)
 
 
-def _is_unused(settings: ColumnSettings, schema: Schema | None, name: str) -> bool:
+def _without_unused(source: Source, settings: ColumnSettings, schema: Schema | None) -> Source:
+    label = settings.label or find_name("label", source.names) or find_name("click", source.names)
+    by_place = bool(settings.names) or is_unnamed(source.names)
+    used = None
     if schema:
-        return find_name(name, schema.named(*FEATURES, "label")) is None
-    return find_name(name, settings.ignore) is not None
+        used = schema.named(*FEATURES, "label")
+        by_place |= is_unnamed(schema.named(*FEATURES))
+    elif label and settings.others == "ignore" and not by_place:
+        named = [name for name, role in roles.named_columns(settings) if role != "ignored"]
+        used = [label, *named, *settings.keep]
+
+    def unused(name: str) -> bool:
+        return bool(find_name(name, settings.ignore)) if used is None else not find_name(name, used)
+
+    return source.leaving_out(unused, not by_place)
 
 
 def _rename(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain
 from typing import Self
 
@@ -42,6 +43,7 @@ class ParquetPiece(Piece):
         with self.file.open() as stream:
             parquet = pq.ParquetFile(
                 stream,
+                metadata=footer(self.file) if self.groups and not self.file.local else None,
                 page_checksum_verification=True,
                 coerce_int96_timestamp_unit=INT96_UNIT,
                 # Otherwise Arrow holds whole row groups, however few rows are asked for.
@@ -80,8 +82,15 @@ class ParquetPiece(Piece):
 
 
 def footer(file: File) -> pq.FileMetaData:
+    return _read_footer(file) if file.local else _fetched_footer(file)
+
+
+def _read_footer(file: File) -> pq.FileMetaData:
     with file.open() as stream:
         return pq.read_metadata(stream)
+
+
+_fetched_footer = lru_cache(8)(_read_footer)  # or each piece would fetch it again
 
 
 def open_parquet(where: str, files: list[File], hints: Hints) -> Source:
@@ -102,7 +111,7 @@ def open_parquet(where: str, files: list[File], hints: Hints) -> Source:
         pieces = list(chain.from_iterable(pool.map(cut, files)))
     stored = first.row_group(0).column(0).compression if first.num_row_groups else ""
     copies = ParquetFiles((), WRITABLE_CODECS.get(stored, "snappy"))
-    return replace(typed_source(where, pieces, schema), copies=copies)
+    return replace(typed_source(where, pieces, schema), copies=copies, columnar=True)
 
 
 def _cut_by_groups(file: File, blocksize: int) -> list[Piece]:

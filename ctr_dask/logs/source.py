@@ -53,6 +53,7 @@ class Source:
     opaque: tuple[str, ...] = ()
     binary: tuple[str, ...] = ()
     declared: tuple[str, ...] = ()
+    columnar: bool = False
     files: tuple[File, ...] = ()
     copies: Files = PARQUET
     suffix: str = ".parquet"
@@ -82,9 +83,13 @@ class Source:
             }
         )
 
-    def leaving_out(self, unused: Callable[[str], bool]) -> "Source":
-        """This source without a look at unused columns of bytes, which need not be text."""
-        return replace(self, opaque=(*self.opaque, *filter(unused, self.binary)))
+    def leaving_out(self, unused: Callable[[str], bool], by_name: bool) -> "Source":
+        """This source without a look at unused columns of bytes, which need not be text.
+
+        If columns are known `by_name`, nor at any other that would have to be fetched for it.
+        """
+        spared = self.names if by_name and self.columnar else self.binary
+        return replace(self, opaque=(*self.opaque, *filter(unused, spared)))
 
 
 def first_batches(pieces: list[Piece], reading: Reading, rows: int) -> Iterator[Batch]:

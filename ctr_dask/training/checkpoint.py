@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ctr_dask.common.archive import read_archive, write_archive
+from ctr_dask.common.atomic import remove_drafts
 from ctr_dask.errors import InputError
 from ctr_dask.settings import Settings
 
@@ -59,8 +60,9 @@ class Checkpoint:
 
     def clear(self) -> None:
         """Remove all checkpoints of the job, and the drafts that a killed run left."""
-        for pattern in ("checkpoint-*.ctr", ".checkpoint-*.draft") if self.folder else ():
-            for path in self._path.parent.glob(pattern):
+        if self.folder:
+            remove_drafts(self.folder, "checkpoint-*.ctr")
+            for path in self.folder.glob("checkpoint-*.ctr"):
                 path.unlink(missing_ok=True)
 
     @property

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -15,7 +16,7 @@ from distributed import Client
 from ctr_dask.errors import InputError
 from ctr_dask.logs.finding import find_files
 from ctr_dask.logs.opening import open_log
-from ctr_dask.settings.input import InputSettings
+from ctr_dask.settings.input import ColumnSettings, InputSettings
 
 SECRET = "not-for-printing"
 TEXT = b"label,n\n" + b"0,1.5\n1,2\n" * 20
@@ -86,6 +87,22 @@ def test_s3_sends_little_more_than_is_needed(s3, monkeypatch):
     store.pipe("big/log.csv", text)
     assert rows_of(open_log("s3://big/log.csv", InputSettings(storage_options=s3))) == 200_000
     assert len(text) <= sum(fetched) < 1.1 * len(text)
+
+    rng, size = np.random.default_rng(0), 400_000
+    table = {"label": rng.integers(2, size=size), "n": rng.random(size)}
+    table |= {f"wide{n}": rng.random(size) for n in range(4)}
+    with store.open("big/log.parquet", "wb") as stream:
+        pq.write_table(pa.table(table), stream, 100_000, use_dictionary=False, data_page_size=2**16)
+    with store.open("big/log.parquet") as stream:
+        groups = map(pq.read_metadata(stream).row_group, range(4))
+    needed = sum(group.column(n).total_compressed_size for group in groups for n in (0, 1))
+    fetched.clear()
+    columns = ColumnSettings(numbers=["n"], others="ignore")
+    assert (
+        rows_of(open_log("s3://big/log.parquet", InputSettings(storage_options=s3), columns))
+        == size
+    )
+    assert needed <= sum(fetched) < 1.1 * needed
 
 
 @contextmanager
