@@ -8,6 +8,8 @@ from pydantic import ByteSize, Field, field_validator
 
 from ctr_dask.settings.section import Section
 
+USUAL_MEMORY = 2 * 10**9
+
 
 class ClusterSettings(Section):
     """The `[cluster]` table. Nothing in it changes a result."""
@@ -23,6 +25,12 @@ class ClusterSettings(Section):
         ge=1,
         description="Threads of each worker. By default the cores are shared out.",
     )
+    memory: ByteSize = Field(
+        default=ByteSize(USUAL_MEMORY),
+        gt=0,
+        description='A job whose model would make it need more than this, such as "8GB", is '
+        "refused before it starts.",
+    )
     scheduler: str | None = Field(
         default=None, description="Address or scheduler file of a Dask cluster to join."
     )
@@ -34,7 +42,8 @@ class ClusterSettings(Section):
     )
     scratch: Path | None = Field(
         default=None,
-        description="Folder for the temporary store. By default, Dask's temporary directory.",
+        description="Folder for the temporary store. By default, Dask's temporary directory, "
+        "unless that is in memory.",
     )
     cache: Path | None = Field(
         default=None, description="Folder that keeps encoded logs for later runs."

@@ -6,8 +6,9 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 from ctr_dask.errors import InputError
-from ctr_dask.families.registry import Candidate
+from ctr_dask.families.registry import family_named
 from ctr_dask.models.trees.estimators import Boosted, Forest, Tree, TreeRows, as_nodes
+from ctr_dask.settings import Settings
 
 
 def table(n_rows, seed=0):
@@ -81,7 +82,7 @@ def test_threads_change_no_bit(model):
 )
 def test_bad_parameters_are_refused_by_name(name, parameter, value):
     with pytest.raises(InputError, match=f"model.{parameter}"):
-        Candidate(name, {parameter: value}).check()
+        family_named(name).check({parameter: value}, Settings())
 
 
 def test_missing_openmp_is_named_before_the_log_is_read(cli, tmp_path, monkeypatch):

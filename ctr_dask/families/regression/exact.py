@@ -19,6 +19,7 @@ from ctr_dask.features.design import Design, Survey
 from ctr_dask.models.least_squares import LeastSquaresSums
 from ctr_dask.scoring.regression import AmountScorer
 from ctr_dask.training.family import Candidate, Trial
+from ctr_dask.training.memory import FIXED_BYTES, require_memory
 from ctr_dask.training.problem import Problem
 
 # The strengths to choose among, as shares of the weakest one that zeroes every coefficient.
@@ -53,6 +54,13 @@ class _DesignSums:
         survey = train.scan("statistics", Survey.of, encoding)
         problem.check_labels(np.array([survey.rows]))
         design = Design.of(survey, encoding, train.encoded.values(), dummies=not numbers_only)
+        # Squares are summed, merged and decomposed: eight matrices of float64 at the most.
+        require_memory(
+            problem.settings,
+            FIXED_BYTES + 64 * len(design.names) ** 2,
+            f"An exact fit of {len(design.names):,} columns",
+            "Leave columns out with columns.ignore",
+        )
         wide = [name for field, name in enumerate(encoding.tokens) if field not in design.fields]
         wide += encoding.bags + ["the crosses"] * bool(problem.settings.features.crosses)
         wide = [] if numbers_only else wide
