@@ -7,12 +7,14 @@ from dataclasses import replace
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from types import MappingProxyType
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from ctr_dask import InputError, read_log, run
+from ctr_dask.logs import frames
 from ctr_dask.scoring.single import scorer as single
 
 NAN = float("nan")
@@ -145,3 +147,14 @@ def test_a_service_imports_no_dask_and_no_pandas(log, tmp_path):
     score, *modules = subprocess.check_output(command, text=True).split()
     assert float(score) == pytest.approx(predictor.predict([row])[0], rel=1e-12)
     assert not {"dask", "distributed", "sklearn", "pandas"} & set(modules)
+
+
+@pytest.mark.parametrize("zone", ["+00:00", "-0800", "+02", "+05:30", "-03:30", "+05:45"])
+def test_times_with_a_zone_are_read_once_a_quarter_hour(trained, varied_rows, monkeypatch, zone):
+    times = [f"2024-03-01T23:{minute:02}:{minute:02}.125{zone}" for minute in range(0, 60, 2)]
+    rows, predictor = variants(varied_rows[0], {"seen": times}), replace(trained("sgd"))
+    expected = predictor.predict(rows)
+    conform = Mock(wraps=frames.conform)
+    monkeypatch.setattr(frames, "conform", conform)
+    np.testing.assert_allclose([predictor.predict_one(row) for row in rows], expected, 1e-12)
+    assert 1 <= conform.call_count <= 4

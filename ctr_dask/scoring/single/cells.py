@@ -21,7 +21,10 @@ Cells = tuple[Any, ...]
 
 HOURS_KEPT = 4096
 URL_PARTS: Any = re.compile(URL)
-ISO_HOUR = re.compile(r"(2\d{3}-\d\d-\d\d[T ]\d\d):[0-5]\d:[0-5]\d(\.\d{1,6})?Z?", re.ASCII)
+ISO_TIME = re.compile(
+    r"(2\d{3}-\d\d-\d\d[T ]\d\d):([0-5]\d):[0-5]\d(?:\.\d{1,6})?(Z|[+-]\d\d(?::?(00|30|45))?|)",
+    re.ASCII,
+)
 
 
 class UnusualError(Exception):
@@ -120,7 +123,11 @@ def _clock(column: Column) -> Callable[[Any], Cells]:
         if unit and (kind is int or kind is float) and 0 <= cell < 10**10 * unit:
             cell = int(cell / float(unit)) // 3600 * 3600 * unit
         elif kind is str:
-            cell = f"{hour[1]}:00:00" if iso and (hour := ISO_HOUR.fullmatch(cell)) else cell
+            if iso and (parts := ISO_TIME.fullmatch(cell)):
+                hour, minute, zone, odd = parts.groups("00")
+                # In a zone such as +05:30, the hour of UTC turns at some other quarter.
+                quarter = "00" if odd == "00" else f"{int(minute) // 15 * 15:02}"
+                cell = f"{hour}:{quarter}:00{zone}"
         elif isinstance(cell, datetime) and cell.year >= 1970:
             moment = cell.astimezone(UTC) if cell.tzinfo else cell
             cell = datetime(moment.year, moment.month, moment.day, moment.hour)
