@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ctr_dask.common.jit import kernel
+from ctr_dask.common.summaries import Moments
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.hashing import hash_tokens
 from ctr_dask.features.rows import Rows
@@ -18,25 +19,6 @@ MOST_DUMMIES = 500  # A row of the exact fit costs the square of its width.
 SLOTS = 4 * MOST_VALUES
 CHUNK_CELLS = 1 << 18
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-
-
-@kernel
-def _known_means(numbers: np.ndarray, index: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For each column: the weight and the mean of its known cells, and its missing cells."""
-    width = numbers.shape[1]
-    origin, mass = np.zeros(width), np.zeros(width)
-    total, gaps = np.zeros(width), np.zeros(width)
-    for i in range(len(index)):
-        row, weight = np.uint64(index[i]), weights[i]
-        for j in range(width):
-            value = numbers[row, j]
-            known = value == value
-            # Around the first value, so that the mean of a constant is that very constant.
-            origin[j] = value if known and mass[j] == 0 else origin[j]
-            total[j] += weight * (value - origin[j]) if known else 0.0
-            mass[j] += weight if known else 0.0
-            gaps[j] += not known
-    return np.stack((mass, origin + total / np.where(mass > 0, mass, 1.0), gaps))
 
 
 @kernel
@@ -94,15 +76,14 @@ class Survey:
 
     Attributes
     ----------
-    known, means, gaps
-        For each number: the weight and the mean of its known cells, and its missing cells.
+    gaps
+        For each number, whether any cell is missing.
     values
         For each token field, the weight of each hash; None if there are too many.
     """
 
     rows: int
-    known: np.ndarray
-    means: np.ndarray
+    moments: Moments
     gaps: np.ndarray
     values: list[Counter[int] | None]
 
@@ -111,30 +92,30 @@ class Survey:
         """Summarise the rows at the index of each chunk."""
         shape = len(encoding.tokens), SLOTS
         keys, mass = np.zeros(shape, np.uint32), np.zeros(shape)
-        survey = cls(0, *np.zeros((3, len(encoding.numbers))), [])  # type: ignore[call-arg]
+        width = len(encoding.numbers)
+        survey = cls(0, Moments.of(np.empty((0, width))), np.zeros(width, bool), [])
         for rows, index in chunks:
             weights = np.ones(len(index))
             if (given := rows.get("weight")) is not None:
                 index = index[given[index] > 0]
                 weights = given[index]
-            known, means, gaps = _known_means(rows["numbers"], index, weights)
-            survey = survey.merge(cls(len(index), known, means, gaps, []))
+            numbers = rows["numbers"][index]
+            moments, gaps = Moments.of(numbers, weights), np.isnan(numbers).any(axis=0)
+            survey = survey.merge(cls(len(index), moments, gaps, []))
             _tally(rows["tokens"], index, weights, keys, mass)
         tables = (
             zip(k[m > 0].tolist(), m[m > 0], strict=True) for k, m in zip(keys, mass, strict=True)
         )
         values = [_if_few(Counter(dict(table))) for table in tables]
-        return cls(survey.rows, survey.known, survey.means, survey.gaps, values)
+        return cls(survey.rows, survey.moments, survey.gaps, values)
 
     def merge(self, other: "Survey") -> "Survey":
-        known = self.known + other.known
-        share = other.known / np.where(known > 0, known, 1)
         values = [
             None if mine is None or theirs is None else _if_few(mine + theirs)
             for mine, theirs in zip(self.values, other.values, strict=True)
         ]
-        means = self.means + share * (other.means - self.means)
-        return Survey(self.rows + other.rows, known, means, self.gaps + other.gaps, values)
+        moments = self.moments.merge(other.moments)
+        return Survey(self.rows + other.rows, moments, self.gaps | other.gaps, values)
 
     def narrow(self) -> dict[int, Counter[int]]:
         """The values of the fields that get dummies: those with the fewest, while there is room."""
@@ -186,7 +167,7 @@ class Design:
             bounds.append(len(hashes))
         places = np.array(list(narrow), np.int64), np.array(bounds, np.int64)
         return cls(
-            names, survey.means, gaps, *places, np.array(hashes, np.uint32), np.array(shares)
+            names, survey.moments.mean, gaps, *places, np.array(hashes, np.uint32), np.array(shares)
         )
 
     def sources(self, n_tokens: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from itertools import chain, combinations, pairwise
 
 import numpy as np
 
-from ctr_dask.common.jit import kernel
+from ctr_dask.common.summaries import Moments
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.matrix import Featurizer
@@ -17,53 +17,6 @@ from ctr_dask.settings.features import FeatureSettings
 BUCKETS_PER_DEVIATION = 3
 MOST_CROSSES = 5000
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-
-
-@kernel
-def _shifted_sums(values: np.ndarray, index: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    count, total, squares = np.zeros(len(shift)), np.zeros(len(shift)), np.zeros(len(shift))
-    for row in index:
-        for j in range(len(shift)):
-            gap = np.float64(values[np.uint64(row), j]) - shift[j]
-            known = gap == gap
-            gap = gap if known else 0.0
-            count[j] += known
-            total[j] += gap
-            squares[j] += gap * gap
-    return np.stack((count, total, squares))
-
-
-@dataclass(frozen=True)
-class Moments:
-    """Count, sum and sum of squares of each column's known values, taken around `shift`.
-
-    A shift near the mean keeps the variance of a nearly constant column from cancelling away.
-    """
-
-    shift: np.ndarray
-    sums: np.ndarray
-
-    @classmethod
-    def of(cls, values: np.ndarray, index: np.ndarray, shift: np.ndarray) -> "Moments":
-        return cls(shift, _shifted_sums(values, index, shift.astype(np.float64)))
-
-    def merge(self, other: "Moments") -> "Moments":
-        return Moments(self.shift, self.sums + other.sums)
-
-    @property
-    def count(self) -> np.ndarray:
-        return self.sums[0]
-
-    @property
-    def mean(self) -> np.ndarray:
-        return self.shift + self.sums[1] / np.maximum(self.count, 1)
-
-    @property
-    def deviation(self) -> np.ndarray:
-        """The standard deviation, or 1 for a constant column, as in `StandardScaler`."""
-        _, first, second = self.sums / np.maximum(self.count, 1)
-        deviation = np.sqrt(np.maximum(second - first**2, 0))
-        return np.where(deviation > 1e-7 * np.abs(self.mean), deviation, 1.0)
 
 
 @dataclass(frozen=True)
@@ -95,8 +48,7 @@ class Statistics:
 
         The moments and counts are estimated from `one_in` so many rows.
         """
-        shift = featurizer.scaling[MEAN]
-        moments = Moments(shift, np.zeros((3, len(shift))))
+        moments = Moments()
         counts = np.zeros(featurizer.n_columns, np.int32)
         n_rows, totals = 0, np.zeros(n_classes or 2)
         for rows, index in chunks:
@@ -106,7 +58,7 @@ class Statistics:
                 # Multiples of the golden ratio spread evenly, and follow no period in the log.
                 turns = rows.positions[index].view(np.uint64) * GOLDEN
                 index = index[turns < np.uint64(2**64 // one_in)]
-            moments = moments.merge(Moments.of(featurizer.numbers(rows), index, shift))
+            moments = moments.merge(Moments.of(featurizer.numbers(rows), index=index))
             for matrix in featurizer.matrices(rows, index):
                 count_columns(matrix.indices, counts)
         counts *= one_in
@@ -152,10 +104,8 @@ def draft_featurizer(sample: Rows, encoding: Encoding, settings: FeatureSettings
         n_lists=n_lists or len(encoding.bags) * any(cross[-1] >= n_fields for cross in crosses),
         missing=encoding.empty if course else None,
     )
-    values = draft.numbers(sample)
-    smallest = np.nan_to_num(np.fmin.reduce(values, axis=0, initial=np.nan))
-    moments = Moments.of(values, np.arange(len(sample)), smallest)
-    mean, precision = moments.mean, 1 / moments.deviation
+    moments = Moments.of(draft.numbers(sample))
+    mean, precision = moments.mean, _precision(moments)
     scaling = [mean, precision, mean, BUCKETS_PER_DEVIATION * precision]
     return replace(draft, scaling=np.array(scaling, np.float32))
 
@@ -163,8 +113,15 @@ def draft_featurizer(sample: Rows, encoding: Encoding, settings: FeatureSettings
 def with_moments(featurizer: Featurizer, moments: Moments) -> Featurizer:
     # Rounding to float32 also removes all trace of the order in which partitions were summed.
     scaling = featurizer.scaling.copy()
-    scaling[MEAN], scaling[PRECISION] = moments.mean, 1 / moments.deviation
+    scaling[MEAN] = np.where(moments.weight, moments.mean, scaling[MEAN])
+    scaling[PRECISION] = _precision(moments)
     return replace(featurizer, scaling=scaling)
+
+
+def _precision(moments: Moments) -> np.ndarray:
+    """1 / the standard deviation, or 1 for a constant column, as in `StandardScaler`."""
+    deviation = np.sqrt(moments.variance)
+    return 1 / np.where(deviation > 1e-7 * np.abs(moments.mean), deviation, 1.0)
 
 
 def with_rare_folded(featurizer: Featurizer, counts: np.ndarray, min_count: int) -> Featurizer:
