@@ -39,7 +39,8 @@ class Reading:
 
     def locate(self, names: Sequence[str], where: str) -> list[str | None]:
         """Each column's name among `names`. Only a weight may be absent."""
-        found = [find_name(source, names) for source in self.sources]
+        exact = set(names)  # A search for each of thousands of columns would take seconds.
+        found = [each if each in exact else find_name(each, names) for each in self.sources]
         pairs = zip(self.schema.columns, found, strict=True)
         if absent := [c.name for c, name in pairs if name is None and c.role != "weight"]:
             raise InputError(

@@ -11,7 +11,7 @@ from ctr_dask.errors import InputError
 from ctr_dask.models.factorization import kernels
 from ctr_dask.models.factorization.kernels import NARROW, WIDE, Factors, Steps, padded
 from ctr_dask.models.online.base import OnlineClassifier, Part
-from ctr_dask.models.online.kernels import Rows, linear_margins
+from ctr_dask.models.online.kernels import CsrRows, linear_margins
 from ctr_dask.models.validation import check_range
 
 
@@ -98,7 +98,7 @@ class _FactorizationMachine(OnlineClassifier):
                 f"n_fields ({n_fields}), or name fewer factor_columns ({n_owners})."
             )
 
-    def _allocate(self, rows: Rows) -> None:
+    def _allocate(self, rows: CsrRows) -> None:
         n_fields = int((self.n_fields or 0) + self.n_lists or max(1, np.diff(rows.indptr).max()))
         columns = self._owning_columns()
         self._check_memory(n_fields, len(columns))
@@ -120,13 +120,13 @@ class _FactorizationMachine(OnlineClassifier):
         sizes = self.n_fields_, self.stride_, min(self.n_lists, self.n_fields_)
         return Factors(self.owners_, self.vectors_, *map(int, sizes))
 
-    def _train(self, rows: Rows, clicked: ndarray, weight: ndarray) -> float:
+    def _train(self, rows: CsrRows, clicked: ndarray, weight: ndarray) -> float:
         steps = Steps(*map(float32, (self.rate, self.alpha, self.factor_rate, self.factor_alpha)))
         return kernels.factor_pass(
             rows, clicked, weight, self.table_, self._factors(), self.squares_, steps
         )
 
-    def _margins(self, rows: Rows) -> ndarray:
+    def _margins(self, rows: CsrRows) -> ndarray:
         linear = linear_margins(rows, self.coef_[0], float(self.intercept_[0]))
         return linear + kernels.pairwise_margins(rows, self._factors())
 

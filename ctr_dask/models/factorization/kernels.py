@@ -24,7 +24,7 @@ from ctr_dask.models.online.kernels import (
     ONE,
     ROWS_AHEAD,
     ZERO,
-    Rows,
+    CsrRows,
     adagrad_margin,
     adagrad_update,
     checked_rows,
@@ -168,7 +168,7 @@ class _Work(NamedTuple):
 
 
 @vector_kernel
-def _workspace(rows: Rows, factors: Factors) -> _Work:
+def _workspace(rows: CsrRows, factors: Factors) -> _Work:
     n, width = factors.n_fields, factors.vectors.shape[1]
     for row in range(len(rows.indptr) - 1 if factors.n_lists else 0):
         n = max(n, int(np.int64(rows.indptr[row + 1] - rows.indptr[row])))
@@ -179,7 +179,7 @@ def _workspace(rows: Rows, factors: Factors) -> _Work:
 
 
 @vector_kernel
-def _choose(rows: Rows, row: int, factors: Factors, work: _Work) -> int:
+def _choose(rows: CsrRows, row: int, factors: Factors, work: _Work) -> int:
     """Note the vectors and sizes of the values in a row's fields, and count those."""
     owners, vectors, n_fields, _, n_lists = factors
     width = vectors.shape[1]
@@ -333,7 +333,7 @@ class Steps(NamedTuple):
 
 @vector_kernel
 def factor_pass(
-    rows: Rows,
+    rows: CsrRows,
     clicked: ndarray,
     weight: ndarray,
     table: ndarray,
@@ -360,7 +360,7 @@ def factor_pass(
 
 
 @vector_kernel
-def pairwise_margins(rows: Rows, factors: Factors) -> ndarray:
+def pairwise_margins(rows: CsrRows, factors: Factors) -> ndarray:
     """The pairwise term of every row."""
     work = _workspace(rows, factors)
     margins = np.empty(len(rows.indptr) - 1)

@@ -5,7 +5,7 @@ from numpy import float32, ndarray
 
 from ctr_dask.models.online import kernels
 from ctr_dask.models.online.base import OnlineClassifier, Part
-from ctr_dask.models.online.kernels import Proximal, Rows
+from ctr_dask.models.online.kernels import CsrRows, Proximal
 from ctr_dask.models.validation import check_range
 
 
@@ -30,11 +30,11 @@ class AdaGradClassifier(OnlineClassifier):
         self.rate = rate
         self.alpha = alpha
 
-    def _train(self, rows: Rows, clicked: ndarray, weight: ndarray) -> float:
+    def _train(self, rows: CsrRows, clicked: ndarray, weight: ndarray) -> float:
         rate, alpha = float32(self.rate), float32(self.alpha)
         return kernels.adagrad_pass(rows, clicked, weight, self.table_, rate, alpha)
 
-    def _margins(self, rows: Rows) -> ndarray:
+    def _margins(self, rows: CsrRows) -> ndarray:
         return kernels.linear_margins(rows, self.coef_[0], float(self.intercept_[0]))
 
 
@@ -96,11 +96,11 @@ class FTRLClassifier(OnlineClassifier):
         check_range("l1", self.l1, closed=True)
         check_range("l2", self.l2, closed=True)
 
-    def _train(self, rows: Rows, clicked: ndarray, weight: ndarray) -> float:
+    def _train(self, rows: CsrRows, clicked: ndarray, weight: ndarray) -> float:
         alpha = float32(self.alpha)
         return kernels.ftrl_pass(rows, clicked, weight, self.table_, self._settings(), alpha)
 
-    def _margins(self, rows: Rows) -> ndarray:
+    def _margins(self, rows: CsrRows) -> ndarray:
         return kernels.ftrl_margins(rows, self.table_, self._settings(), float(self.intercept_[0]))
 
     def _z_per_weight(self) -> ndarray:

@@ -15,7 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from ctr_dask.errors import DivergedError, InputError
-from ctr_dask.models.online.kernels import Rows, apply_changes, checked_rows, weigh_changes
+from ctr_dask.models.online.kernels import CsrRows, apply_changes, checked_rows, weigh_changes
 from ctr_dask.models.validation import check_range, check_weights
 
 Delta = dict[str, ndarray]
@@ -143,18 +143,18 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator, ABC):
         return tags
 
     @abstractmethod
-    def _train(self, rows: Rows, clicked: ndarray, weight: ndarray) -> float:
+    def _train(self, rows: CsrRows, clicked: ndarray, weight: ndarray) -> float:
         """Learn the rows, and return the weighted sum of their losses."""
 
     @abstractmethod
-    def _margins(self, rows: Rows) -> ndarray:
+    def _margins(self, rows: CsrRows) -> ndarray:
         """Score the rows."""
 
     def check_parameters(self) -> None:
         check_range("rate", self.rate)
         check_range("alpha", self.alpha, closed=True)
 
-    def _allocate(self, rows: Rows) -> None:
+    def _allocate(self, rows: CsrRows) -> None:
         self.table_ = np.zeros((self.n_features_in_ + 1, 2), np.float32)
 
     def _parts(self) -> dict[str, Part]:
@@ -167,7 +167,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator, ABC):
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
 
-    def _rows(self, X: Any, *, reset: bool) -> Rows:
+    def _rows(self, X: Any, *, reset: bool) -> CsrRows:
         # Asking for float32 here would make SciPy sort the caller's matrix and sum its repeats.
         X = validate_data(self, X, accept_sparse="csr", ensure_all_finite=False, reset=reset)
         if not sparse.issparse(X):

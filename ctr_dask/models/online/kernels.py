@@ -22,7 +22,7 @@ ROWS_AHEAD = 2
 MAX_STRETCH = 1.2
 
 
-class Rows(NamedTuple):
+class CsrRows(NamedTuple):
     """Checked CSR arrays. Unsigned, which spares every look-up a test for negative indices."""
 
     indptr: ndarray
@@ -30,7 +30,7 @@ class Rows(NamedTuple):
     data: ndarray
 
 
-def checked_rows(indptr: ndarray, indices: ndarray, data: ndarray, n_columns: int) -> Rows:
+def checked_rows(indptr: ndarray, indices: ndarray, data: ndarray, n_columns: int) -> CsrRows:
     """Make sure that CSR arrays are finite and keep a kernel in bounds, without changing them."""
     stored = min(len(indices), len(data))
     if not len(indptr) or indptr[0] < 0 or indptr[-1] > stored or (np.diff(indptr) < 0).any():
@@ -46,7 +46,7 @@ def checked_rows(indptr: ndarray, indices: ndarray, data: ndarray, n_columns: in
     data = np.ascontiguousarray(data, float32)
     if not _all_finite(data):
         raise InputError("X holds NaN, infinity or a value too large for float32. Replace those.")
-    return Rows(indptr.astype(uint64), np.ascontiguousarray(unsigned, np.uint32), data)
+    return CsrRows(indptr.astype(uint64), np.ascontiguousarray(unsigned, np.uint32), data)
 
 
 @vector_kernel
@@ -74,7 +74,7 @@ def span(indptr: ndarray, row: int) -> tuple[uint64, uint64]:
 
 
 @vector_kernel
-def fetch_ahead(rows: Rows, row: int, table: ndarray) -> None:
+def fetch_ahead(rows: CsrRows, row: int, table: ndarray) -> None:
     """Start loading the entries of `table`, a vector or a matrix, that a later row needs."""
     stride = table.strides[0] // table.itemsize
     start, stop = span(rows.indptr, row + ROWS_AHEAD)
@@ -83,7 +83,7 @@ def fetch_ahead(rows: Rows, row: int, table: ndarray) -> None:
 
 
 @vector_kernel
-def dot_row(rows: Rows, row: int, weights: ndarray) -> float32:
+def dot_row(rows: CsrRows, row: int, weights: ndarray) -> float32:
     """The sum of a row's values, each times its column's weight."""
     fetch_ahead(rows, row, weights)
     total = ZERO
@@ -93,7 +93,7 @@ def dot_row(rows: Rows, row: int, weights: ndarray) -> float32:
 
 
 @vector_kernel
-def linear_margins(rows: Rows, weights: ndarray, intercept: float) -> ndarray:
+def linear_margins(rows: CsrRows, weights: ndarray, intercept: float) -> ndarray:
     """The margin of every row under a linear model."""
     margins = np.empty(len(rows.indptr) - 1)
     for row in range(len(margins)):
@@ -102,7 +102,7 @@ def linear_margins(rows: Rows, weights: ndarray, intercept: float) -> ndarray:
 
 
 @vector_kernel
-def adagrad_margin(rows: Rows, row: int, table: ndarray) -> float32:
+def adagrad_margin(rows: CsrRows, row: int, table: ndarray) -> float32:
     """The margin of one row under an AdaGrad table."""
     return table[-1, 0] + dot_row(rows, row, table[:, 0])
 
@@ -118,7 +118,7 @@ def _adagrad_step(table: ndarray, column: int, gradient: float32, rate: float32)
 
 @vector_kernel
 def adagrad_update(
-    rows: Rows, row: int, table: ndarray, slope: float32, rate: float32, alpha: float32
+    rows: CsrRows, row: int, table: ndarray, slope: float32, rate: float32, alpha: float32
 ) -> float32:
     """Step the weights of one row. Returns 0, or NaN if an accumulator overflowed."""
     written = _adagrad_step(table, len(table) - 1, slope, rate)
@@ -131,7 +131,7 @@ def adagrad_update(
 
 @vector_kernel
 def adagrad_pass(
-    rows: Rows, clicked: ndarray, weight: ndarray, table: ndarray, rate: float32, alpha: float32
+    rows: CsrRows, clicked: ndarray, weight: ndarray, table: ndarray, rate: float32, alpha: float32
 ) -> float:
     """Train on every row in order. Returns the weighted sum of the losses before each step."""
     total = 0.0
@@ -170,7 +170,7 @@ def ftrl_weights(table: ndarray, settings: Proximal) -> ndarray:
 
 
 @vector_kernel
-def ftrl_margins(rows: Rows, table: ndarray, settings: Proximal, intercept: float) -> ndarray:
+def ftrl_margins(rows: CsrRows, table: ndarray, settings: Proximal, intercept: float) -> ndarray:
     """The margin of every row, working out only the weights that the rows touch."""
     margins = np.full(len(rows.indptr) - 1, intercept)
     for row in range(len(margins)):
@@ -190,7 +190,7 @@ def _ftrl_shift(gradient: float32, weight: float32, squares: float32, rate: floa
 
 @vector_kernel
 def ftrl_pass(
-    rows: Rows,
+    rows: CsrRows,
     clicked: ndarray,
     weight: ndarray,
     table: ndarray,

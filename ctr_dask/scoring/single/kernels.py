@@ -29,7 +29,7 @@ from ctr_dask.features.parts import LARGEST_CODE
 from ctr_dask.models.factorization import kernels as factor_kernels
 from ctr_dask.models.factorization.kernels import Factors, pairwise_margins
 from ctr_dask.models.online import kernels as adaptive_kernels
-from ctr_dask.models.online.kernels import Rows, linear_margins
+from ctr_dask.models.online.kernels import CsrRows, linear_margins
 
 # Places in `layout` after the featurizer's own. It holds all integers, as each argument costs time.
 N_FIELDS, STRIDE, N_LISTS, N_CODES, KINDS = range(LAYOUT, LAYOUT + 5)
@@ -224,7 +224,7 @@ def _kernel(callees: tuple[tuple[float, int], ...]) -> Any:
         )
         fill_rows(*encoded, layout, crosses, scaling, rare, indptr, indices, data)
         if vectors is not None:
-            rows = Rows(bounds[2:4].view(np.uint64), indices.view(np.uint32), data)
+            rows = CsrRows(bounds[2:4].view(np.uint64), indices.view(np.uint32), data)
             factors = Factors(owners, vectors, layout[N_FIELDS], layout[STRIDE], layout[N_LISTS])
             linear = linear_margins(rows, weights.reshape(-1), 0.0)
             return linear[0] + pairwise_margins(rows, factors)[0]
