@@ -157,4 +157,4 @@ def test_times_with_a_zone_are_read_once_a_quarter_hour(trained, varied_rows, mo
     conform = Mock(wraps=frames.conform)
     monkeypatch.setattr(frames, "conform", conform)
     np.testing.assert_allclose([predictor.predict_one(row) for row in rows], expected, 1e-12)
-    assert 1 <= conform.call_count <= 4
+    assert 2 <= conform.call_count <= 5  # One is for the other time, "sent".
