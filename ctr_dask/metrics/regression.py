@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ctr_dask.common.summaries import Moments
 from ctr_dask.metrics.results import Metrics
 from ctr_dask.metrics.sums import (
     FEWEST_OF_A_CLASS,
@@ -15,46 +16,9 @@ from ctr_dask.metrics.sums import (
     Result,
     as_numbers,
     as_weights,
-    dot,
 )
 
 SAMPLE_POINTS = 600
-
-
-@dataclass(frozen=True)
-class _Spread:
-    """A weighted mean and the squares around it, merged as Chan et al. (1979) do.
-
-    The mean is `origin + offset`, so that values near 1e9 keep their small differences.
-    """
-
-    weight: float = 0.0
-    origin: float = 0.0
-    offset: float = 0.0
-    squares: float = 0.0
-
-    @classmethod
-    def of(cls, values: Floats, weights: Floats | None) -> Self:
-        weight = float(len(values) if weights is None else weights.sum())
-        if not weight:
-            return cls()
-        origin = float(values[0 if weights is None else weights.argmax()])
-        centred = values - origin
-        offset = float(np.average(centred, weights=weights))
-        centred -= offset
-        squares = dot(centred, centred if weights is None else centred * weights)
-        return cls(weight, origin, offset, squares)
-
-    def merge(self, other: Self) -> Self:
-        if not self.weight:
-            return other
-        weight = self.weight + other.weight
-        gap, share = other.above(self.origin) - self.offset, other.weight / weight
-        squares = self.squares + other.squares + gap * gap * self.weight * share
-        return type(self)(weight, self.origin, self.offset + gap * share, squares)
-
-    def above(self, level: float) -> float:
-        return (self.origin - level) + self.offset
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +33,7 @@ class RegressionSummary:
     """
 
     rows: int
-    actual: _Spread
+    actual: Moments
     error: Mean
     squared_error: Mean
     absolute_error: Mean
@@ -98,7 +62,7 @@ class RegressionSummary:
         kept = counted[_lowest(hashes[counted])]
         return cls(
             rows=rows,
-            actual=_Spread.of(y, w),
+            actual=Moments.of(y, w),
             error=Mean.of(error, w),
             squared_error=Mean.of(error * error, w),
             absolute_error=Mean.of(np.abs(error), w),
@@ -135,7 +99,7 @@ class RegressionSummary:
     def baselines(self, training_mean: float | None = None) -> dict[str, Metrics]:
         """The result of predicting the training mean, or failing that these rows' own mean."""
         level = self.training_mean if training_mean is None else training_mean
-        bias = 0.0 if level is None else -self.actual.above(level)
+        bias = 0.0 if level is None else float(level - self.actual.origin - self.actual.offset)
         squares = self.actual.squares + self.actual.weight * bias * bias
         summed = level == self.training_mean
         scores = self._scores(squares, self.baseline_absolute_error if summed else Mean(), bias)
@@ -147,12 +111,12 @@ class RegressionSummary:
         return {"points": {"actual": actual, "predicted": predicted}}
 
     def _scores(self, squares: float, absolute_error: Mean, bias: float) -> Metrics:
-        weight, mean = self.actual.weight, self.actual.above(0.0)
+        weight, mean = float(self.actual.weight), float(self.actual.mean)
         return {
             "rows": self.rows,
             "effective_rows": self.error.effective_rows,
             "conclusive": self.error.effective_rows >= 2 * FEWEST_OF_A_CLASS,
-            "r2": 1 - squares / self.actual.squares if self.actual.squares else None,
+            "r2": float(1 - squares / self.actual.squares) if self.actual.squares else None,
             "rmse": math.sqrt(squares / weight) if weight else None,
             "mae": absolute_error.result(),
             "mean_actual": mean if weight else None,
