@@ -9,6 +9,7 @@ import gc
 import io
 import json
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -22,10 +23,6 @@ if TYPE_CHECKING:
     from ctr_dask.metrics.results import Results
 
 Command = Callable[..., Any]
-
-OUT_OF_MEMORY = (
-    "Out of memory. Lower --blocksize, cluster.threads or features.bits, or allow the job more."
-)
 
 DATA = click.argument("data", nargs=-1, required=True, callback=lambda _, __, paths: list(paths))
 MODEL = click.argument("model_dir", metavar="DIR")
@@ -265,14 +262,29 @@ def dispatch(arguments: list[str]) -> int:
         message, status = "Interrupted. Earlier results are as they were.", 130
     except InputError as error:
         message, status = f"Error: {error}", 2
-    except MemoryError:
-        message, status = f"Error: {OUT_OF_MEMORY}", 2
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        remedy = " Make room, or name another disk with --scratch or --out." if full else ""
-        message, status = f"Error: {str(error).removeprefix(f'[Errno {error.errno}] ')}.{remedy}", 2
+    except Exception as error:
+        if not (cause := _lack(error)):
+            raise
+        message, status = f"Error: {cause}", 2
     click.echo(scrub(message), err=True)
     return status
+
+
+def _lack(error: Exception) -> str | None:
+    """What to say if the machine, and not the program, is the cause of `error`."""
+    number = getattr(error, "errno", None)
+    # Python has no class for a thread whose stack finds no room, and Arrow none for its own.
+    no_thread = re.search("can't start new thread|Failed to launch worker thread", str(error))
+    if isinstance(error, MemoryError) or number == errno.ENOMEM or no_thread:
+        return (
+            "Out of memory. Lower --blocksize, cluster.threads or features.bits, "
+            "or allow the job more."
+        )
+    if not isinstance(error, OSError):
+        return None
+    full = number in (errno.ENOSPC, errno.EDQUOT)
+    remedy = " Make room, or name another disk with --scratch or --out." if full else ""
+    return f"{str(error).removeprefix(f'[Errno {number}] ')}.{remedy}"
 
 
 def main() -> None:

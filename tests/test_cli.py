@@ -126,3 +126,16 @@ def test_a_disk_that_fills_while_saving_leaves_earlier_results(cli, model, log, 
     status, _, err = cli("run", log, "--out", model, "--seed", 9, "--rows", 2000)
     assert status == 2 and "No space left on device. Make room" in err
     assert contents(model) == before
+
+
+@pytest.mark.parametrize(
+    "error",
+    [MemoryError(), OSError(12, "Cannot allocate memory"), RuntimeError("can't start new thread")],
+)
+def test_running_out_of_memory_is_one_message(cli, log, tmp_path, monkeypatch, error):
+    def fail(*given):
+        raise error
+
+    monkeypatch.setattr("ctr_dask.features.encoding.Encoding.encode", fail)
+    status, _, stderr = cli("run", log, "--out", tmp_path / "out", "--progress", "none")
+    assert status == 2 and stderr.startswith("Error: Out of memory.") and stderr.count("\n") == 1

@@ -6,8 +6,10 @@ import numpy as np
 
 from ctr_dask import models
 from ctr_dask.families.online import NEAR, Online, TableMerger
+from ctr_dask.settings import Settings
 from ctr_dask.settings.tune import Range
 from ctr_dask.training.family import Params
+from ctr_dask.training.memory import Extent
 from ctr_dask.training.parallel.kernels import put_rows
 from ctr_dask.training.problem import Problem
 from ctr_dask.training.statistics import TrainingStatistics
@@ -48,6 +50,7 @@ class FM(Online):
     rates = ("factor_rate", "rate")
     fixed = ("factors",)
     merger = FactorMerger()
+    to_shrink = "Lower features.factor_slots or model.factors"
 
     def new(self, params: Params, course: bool) -> Any:
         return models.FMClassifier()
@@ -63,12 +66,21 @@ class FM(Online):
         vectors = len(estimator.factor_columns) * self.vectors_a_column(estimator)
         return 12 * n_columns + 4 * vectors * (estimator.factors + 1)
 
+    def most_bytes(self, params: Params, extent: Extent, settings: Settings) -> int:
+        frequent = extent.n_rows * extent.n_fields // FEWEST_ROWS
+        owners = extent.n_fields + min(settings.features.factor_slots, extent.n_columns, frequent)
+        estimator = self.build(params)
+        estimator.factor_columns = range(owners)
+        estimator.n_fields, estimator.n_lists = extent.n_fields, 0
+        return self.model_bytes(estimator, extent.n_columns, 1)
+
     def vectors_a_column(self, estimator: Any) -> int:
         return 1
 
 
 class FFM(FM):
     name = "ffm"
+    most_fields = 256
 
     def new(self, params: Params, course: bool) -> Any:
         return models.FFMClassifier()

@@ -18,6 +18,7 @@ from ctr_dask.scoring.scorers import Scorer
 from ctr_dask.scoring.values import token_names
 
 ROWS = 6000
+MOST_CELLS = 2 * 10**8  # Each column has all cells scored again, so a wide log gets fewer rows.
 FEWEST_ROWS = 30
 VALUES_EACH_WAY = 10
 
@@ -34,15 +35,17 @@ def explain(
 
     `sample` is in random order and stands for `n_rows` rows.
     """
-    index = np.arange(min(len(sample), ROWS))
+    affordable = max(MOST_CELLS // max(len(encoding.fields), 1) ** 2, 8)
+    index = np.arange(min(len(sample), ROWS, affordable))
     sample = sample.take(index)
     margins = scorer.margins(sample, index)
     moved, values = {}, list[dict[str, Any]]()
+    places = {name: place for place, name in enumerate(encoding.tokens)}
     for name, shuffled in _shuffles(sample, encoding):
         change = link.slope * (margins - scorer.margins(shuffled, index))
         moved[name] = float(np.sqrt(np.mean(change**2)))
-        if name in encoding.tokens and name in tokens and link.task != "multiclass":
-            hashes = sample["tokens"][:, encoding.tokens.index(name)]
+        if name in places and name in tokens and link.task != "multiclass":
+            hashes = sample["tokens"][:, places[name]]
             for token, effect, count in _effects(name, tokens[name], hashes, change[:, 0]):
                 rows = round(count * n_rows / len(sample))
                 values.append({"column": name, "value": token, "rows": rows, "effect": effect})
