@@ -11,6 +11,7 @@ import numpy as np
 
 from ctr_dask.checks.baseline import Baseline
 from ctr_dask.common.archive import read_archive, write_archive
+from ctr_dask.common.outputs import MODEL_FILE
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.matrix import Featurizer
@@ -21,8 +22,6 @@ from ctr_dask.scoring.link import Link
 from ctr_dask.scoring.regression import AmountScorer
 from ctr_dask.scoring.scorers import EstimatorScorer, MatrixScorer, Scorer
 from ctr_dask.scoring.trees import TreeScorer
-
-MODEL_FILE = "model.ctr"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from ctr_dask.common.atomic import replacing_all
 from ctr_dask.errors import InputError
 from ctr_dask.logs.cells import NUMBER
 
@@ -104,11 +105,14 @@ class ParquetFiles:
 
     def assemble(self, number: int, segments: Sequence[Path]) -> None:
         """Write file `number` from all its segments."""
-        draft = _spool(self.paths[number])
+        path = self.paths[number]
         try:
             schemas = [schema for path in segments for schema in _schema(path)]
             schema = pa.unify_schemas(schemas, promote_options="permissive")
-            with pq.ParquetWriter(draft, schema, compression=self.codec) as writer:
+            with (
+                replacing_all([path], within=path.parent) as (draft,),
+                pq.ParquetWriter(draft, schema, compression=self.codec) as writer,
+            ):
                 for group in _row_groups(segments, schema):
                     writer.write_table(group)
         except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
@@ -116,7 +120,6 @@ class ParquetFiles:
                 f"The log's parts cannot share a Parquet file ({error}). "
                 "Give each column one type, or take the parts one at a time."
             ) from None
-        draft.replace(self.paths[number])
 
 
 Files = TextFiles | ParquetFiles

@@ -7,6 +7,7 @@ from typing import Any
 from ctr_dask.checks.shifts import RowSample
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
+from ctr_dask.logs.names import find_name
 from ctr_dask.logs.schema import Schema
 from ctr_dask.metrics.paired import PairedSummary
 from ctr_dask.metrics.results import Evaluation
@@ -42,7 +43,7 @@ def evaluate_predictor(
     check_task(settings, model.schema.task)
     by = settings.evaluate.by
     log = open_for_model(data, settings, model.schema, extra=[by] if by else [])
-    group = by and next(c.name for c in log.schema.columns if c.name.casefold() == by.casefold())
+    group = by and find_name(by, [column.name for column in log.schema.columns])
     if not settings.evaluate.prices:
         settings = load_settings(settings, {"evaluate": model.prices})
     threshold = _threshold(model, settings.evaluate.prices)
