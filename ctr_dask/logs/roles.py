@@ -32,6 +32,7 @@ WEIGHT_NAMES = ("sample_weight", "row_weight", "instance_weight")
 FEW_VALUES = 20  # Among no more numbers than this, a word is one more code.
 GROUPED = r"^[+-]?(\d+|[1-9]\d{0,2}([.,'\p{Zs}]\d{3})+)([.,]\d+)?$"
 ACCOUNTED = r"^([\d.,]+-?|\([\d.,]+\))$"
+WHOLE = r"^[+-]?(\d+([.,]0+)?|\d(\.\d+)?e\+(1[5-9]|[2-9]\d))$"
 # Leading zeros, more digits than a float holds, or an IP address.
 WRITTEN_AS_CODE = r"^(0\d+|\d{16,}|(\d+\.){3}\d+)$"
 ROW_ID = (
@@ -137,8 +138,8 @@ def choose_columns(
         elif role == "number":
             column = replace(column, missing=sentinels.get(name, ()), coded=name in coded)
             if name not in usual and task != "regression":
-                column = replace(column, zero=_zero(to_numbers(values), column.missing))
-        columns.append(replace(column, verbatim=True))
+                column = replace(column, zero=zero_of(to_numbers(values), column.missing))
+        columns.append(column)
     if not any(column.role in FEATURES for column in columns):
         raise InputError(
             f"{where}: none of the columns {listing(names)} is a feature. "
@@ -147,7 +148,7 @@ def choose_columns(
     return tuple(columns), guessed
 
 
-def _zero(numbers: Cells, sentinels: tuple[float, ...]) -> int:
+def zero_of(numbers: Cells, sentinels: tuple[float, ...] = ()) -> int:
     """The median of numbers whose logarithms float32 could hardly tell apart, or else 0."""
     numbers = numbers.filter(pc.invert(pc.is_in(numbers, pa.array(sentinels, pa.float64()))))
     low, middle, high = pc.quantile(numbers, [0.05, 0.5, 0.95]).to_pylist()
@@ -187,7 +188,7 @@ def guess_role(
     numbers = to_numbers(values)
     # A rare word among many numbers is a bad row, which must not turn them into tokens.
     numeric = numbers.null_count <= (max(1, len(values) // 100) if distinct > FEW_VALUES else 0)
-    whole = share(values, r"^[+-]?\d+([.,]0)?$") > 0.99
+    whole = share(values, WHOLE) > 0.99
     coded = bool(re.fullmatch(CODE, word)) or any_match(values, WRITTEN_AS_CODE)
     if numeric and len(signs) > 1:
         raise InputError(

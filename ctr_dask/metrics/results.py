@@ -98,6 +98,7 @@ class Results(Scores, total=False):
     search: Section
     drift: list[Shift]
     columns: list[Section]
+    pilot: list[Section]
     notes: list[str]
     settings: Section
     timings: dict[str, float]

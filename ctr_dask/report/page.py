@@ -65,6 +65,7 @@ def render_report(results: Results) -> str:
             *_training(results.get("training") or {}),
             *tables.flattened(results.get("params") or {}),
         ],
+        pilot=tables.pilot(results.get("pilot")),
         search=tables.search(results.get("search")),
         folds=tables.folds(results.get("search")),
         drift=tables.drift(results.get("drift")),

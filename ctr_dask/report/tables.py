@@ -10,7 +10,7 @@ from ctr_dask.report.formats import money, number, percent, score, setting, sign
 from ctr_dask.report.verdict import Judged
 
 MOST_ROWS = 25
-SHORTEST_PART = 8
+MOST_NAMES = SHORTEST_PART = 8
 
 # Each field's heading and format. Fields that are not here hold text.
 FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -230,6 +230,19 @@ def coefficients(learned: Section) -> TextTable | None:
 
 def columns(records: Sequence[Section] | None) -> TextTable | None:
     return tabulate("Columns", records, ["name", "role", "missing", "mean", "deviation"], limit=200)
+
+
+def pilot(choices: Sequence[Section] | None) -> TextTable | None:
+    def shown(value: Any) -> str:
+        if not isinstance(value, list) or not value:
+            return setting(value)
+        more = f" and {len(value) - MOST_NAMES} more" if len(value) > MOST_NAMES else ""
+        return ", ".join(map(setting, value[:MOST_NAMES])) + more
+
+    records = [{**choice, "value": shown(choice["value"])} for choice in choices or []]
+    note = "These are in settings.toml. Set any of them to overrule it."
+    fields = ["setting", "value", "reason"]
+    return tabulate("Chosen by the pilot", records, fields, note=note, limit=200)
 
 
 def drift(shifts: Sequence[Shift] | None) -> TextTable | None:

@@ -87,6 +87,7 @@ def _print_judgement(judged: Judged, sections: Section) -> None:
             tables.against_baselines(judged, sections.get("validation")),
             tables.thresholds(judged.metrics, counts=True),
             tables.classes(judged.metrics) if judged.task == "multiclass" else None,
+            tables.pilot(sections.get("pilot")),
             tables.search(sections.get("search"), MOST_CANDIDATES),
             tables.folds(sections.get("search")),
             tables.spend(sections.get("spend")),

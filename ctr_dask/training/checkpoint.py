@@ -44,6 +44,10 @@ class Checkpoint:
     def exists(self) -> bool:
         return bool(self.folder) and self._path.exists()
 
+    def is_verbatim(self) -> bool:
+        """Whether 0.1.0 began the job, which must then go on reading its log in that way."""
+        return self.exists() and read_archive(self._path, "checkpoint")["job"]["verbatim"]
+
     def load(self) -> Any:
         """The saved progress, or None if training is to start from the beginning."""
         if not (self.resume and self.exists()):

@@ -73,6 +73,7 @@ def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
         "columns": [
             {"name": c.name, "role": c.role, "missing": missing.get(c.name)} for c in schema.columns
         ],
+        "pilot": [choice._asdict() for choice in job.choices],
         "notes": job.notes + trial.notes,
         "settings": settings.portable(),
         "timings": problem.session.timings,

@@ -1,11 +1,12 @@
 """Setting up a training job: from data and settings to encoded, split and checked rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ctr_dask.common.choice import Choice, as_overrides
 from ctr_dask.common.jit import is_compiled
 from ctr_dask.dataset.dataset import Dataset
 from ctr_dask.dataset.filters import Parts
@@ -23,7 +24,7 @@ from ctr_dask.dataset.stored import StoredLog
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.opening import open_log
-from ctr_dask.logs.schema import Schema, Task
+from ctr_dask.logs.schema import Column, Schema, Task
 from ctr_dask.report.terminal import print_roles
 from ctr_dask.selection.search import Candidates
 from ctr_dask.settings import Settings
@@ -32,8 +33,9 @@ from ctr_dask.training.checkpoint import Checkpoint
 from ctr_dask.training.problem import Problem
 from ctr_dask.workflow.checking import check_columns, refuse_copies
 from ctr_dask.workflow.continuing import Earlier
-from ctr_dask.workflow.logs import check_task, open_for_model, session_for
+from ctr_dask.workflow.logs import check_task, open_for_model, reaching, session_for
 from ctr_dask.workflow.retyping import with_late_codes
+from ctr_dask.workflow.roles import choose_roles, doubted_columns
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Job:
     test: Dataset | None
     logs: list[EncodedLog]
     notes: list[str] = field(default_factory=list)
+    choices: list[Choice] = field(default_factory=list)
 
     def all_rows(self) -> Dataset:
         """The training rows and the held-out ones together."""
@@ -95,34 +98,41 @@ def open_job(request: Request) -> Iterator[Job]:
 
     def attempt(settings: Settings) -> tuple[Job, ExitStack]:
         with ExitStack() as stack:
-            return _start(replace(request, settings=settings), stack), stack.pop_all()
+            job = _start(replace(request, settings=settings), stack)
+            job.notes.extend(
+                f"{name} starts with whole numbers but later holds text, so it was read as a "
+                "category."
+                for name in settings.columns.categories[len(request.settings.columns.categories) :]
+            )
+            return job, stack.pop_all()
 
     if request.earlier is None:
         job, stack = with_late_codes(request.data, request.settings, request.task, attempt)
     else:
         job, stack = attempt(request.settings)
-    given, found = (each.settings.columns.categories for each in (request, job.request))
-    job.notes.extend(
-        f"{name} starts with whole numbers but later holds text, so it was read as a category."
-        for name in found[len(given) :]
-    )
     with stack:
         yield job
 
 
 def _start(request: Request, stack: ExitStack) -> Job:
-    settings, task = request.settings, request.task
-    schema = request.earlier.predictor.schema if request.earlier else None
-    log = open_log(request.data, settings.input, settings.columns, task=task, schema=schema)
-    encoding = _encoding(request, log.schema)
-    logs = [_open(request.data, settings, encoding) if _extra(encoding) else log]
-    if request.validation is not None:
-        logs.append(_open(request.validation, settings, encoding))
-    if settings.cluster.progress in ("auto", "bars"):
-        print_roles(log.schema)
+    settings = request.settings
+    encoding, logs, doubted = _open_logs(request)
+    loans = stack.enter_context(ExitStack())
     session = stack.enter_context(session_for(logs, settings))
     if session.started_here and not is_compiled(scatter):
         session.say("The first run after installing compiles its inner loops, so it takes longer.")
+    choices = []
+    if doubted:
+
+        def training_rows(log: Log, texts: Encoding) -> Dataset:
+            return _parts(request, StoredLog(session, log, texts, settings.cluster))[0]
+
+        choices = choose_roles(logs[0], doubted, encoding, settings, training_rows)
+        settings = load_settings(settings, as_overrides(choices, settings))
+        encoding, logs, _ = _open_logs(replace(request, settings=settings))
+        loans.enter_context(reaching(session, logs, settings))
+    if settings.cluster.progress in ("auto", "bars"):
+        print_roles(encoding.schema)
     if settings.train.strategy == "parallel" and not settings.train.shards:
         # Now, because the count decides the model, and workers may come and go.
         settings = load_settings(settings, {"train.shards": sum(session.workers().values())})
@@ -130,8 +140,26 @@ def _start(request: Request, stack: ExitStack) -> Job:
     job = _split(replace(request, settings=settings), list(stored))
     refuse_copies(job.problem, job.test, [log.sketch for log in stored])
     earlier = request.earlier.predictor if request.earlier else None
+    job.choices.extend(choices)
     job.notes.extend(check_columns(job.problem, earlier))
     return job
+
+
+def _open_logs(request: Request) -> tuple[Encoding, list[Log], list[Column]]:
+    """How to encode, the training log and any of validation, and the columns still in doubt."""
+    data, settings = request.data, request.settings
+    schema = request.earlier.predictor.schema if request.earlier else None
+    log = open_log(data, settings.input, settings.columns, task=request.task, schema=schema)
+    if request.resume and Checkpoint(request.out).is_verbatim():
+        columns = tuple(replace(column, verbatim=True) for column in log.schema.columns)
+        log = open_for_model(data, settings, replace(log.schema, columns=columns))
+    encoding = _encoding(request, log.schema)
+    doubted = doubted_columns(log, encoding, settings)
+    ids = [column.name for column in doubted if column.role == "id"]
+    logs = [_open(data, settings, encoding, ids) if ids or _extra(encoding) else log]
+    if request.validation is not None:
+        logs.append(_open(request.validation, settings, encoding))
+    return encoding, logs, doubted
 
 
 def _encoding(request: Request, schema: Schema) -> Encoding:
@@ -153,31 +181,37 @@ def _extra(encoding: Encoding) -> list[str]:
     return [name for name in unread if name in (*encoding.keys, encoding.group)]
 
 
-def _open(data: Any, settings: Settings, encoding: Encoding) -> Log:
-    return open_for_model(data, settings, encoding.schema, extra=_extra(encoding))
+def _open(data: Any, settings: Settings, encoding: Encoding, ids: Sequence[str] = ()) -> Log:
+    return open_for_model(data, settings, encoding.schema, extra=[*_extra(encoding), *ids])
+
+
+def _parts(request: Request, log: EncodedLog) -> tuple[Dataset, Dataset | None, Dataset | None]:
+    """The log's training, validation and test rows."""
+    split = request.settings.split
+    if not request.tested:
+        train_share, validation_share, test_share = split.ratios
+        split = split.model_copy(update={"ratios": (train_share + test_share, validation_share, 0)})
+    whole = Dataset(log, Splitter(split, request.settings.seed, log.n_rows))
+    if request.validation is not None:
+        return whole, None, None
+    validation = test = None
+    if split.ratios[VALIDATION] or split.validation_after is not None:
+        validation = whole.parts(*(VALIDATION,) if request.tested else (VALIDATION, TEST))
+    if request.tested and (split.ratios[TEST] or split.column):
+        test = whole.parts(TEST)
+    return whole.parts(TRAIN), validation, test
 
 
 def _split(request: Request, stored: list[EncodedLog]) -> Job:
     settings, log, notes = request.settings, stored[0], []
-    split = settings.split
-    if not request.tested:
-        train_share, validation_share, test_share = split.ratios
-        split = split.model_copy(update={"ratios": (train_share + test_share, validation_share, 0)})
-    whole = Dataset(log, Splitter(split, settings.seed, log.n_rows))
-    train, validation, test = whole, None, None
+    train, validation, test = _parts(request, log)
     if len(stored) > 1:
-        validation = replace(whole, source=stored[1])
-    else:
-        train = whole.parts(TRAIN)
-        if split.ratios[VALIDATION] or split.validation_after is not None:
-            validation = whole.parts(*(VALIDATION,) if request.tested else (VALIDATION, TEST))
-        if request.tested and (split.ratios[TEST] or split.column):
-            test = whole.parts(TEST)
-        if (times := log.encoding.schema.named("time")) and split.by != "time":
-            notes.append(
-                f"The log has a time column, {times[0]}, but was split at random. A model is used "
-                "on later rows, so a split by time is the honest test: --set split.by=time."
-            )
+        validation = replace(train, source=stored[1])
+    elif (times := log.encoding.schema.named("time")) and settings.split.by != "time":
+        notes.append(
+            f"The log has a time column, {times[0]}, but was split at random. A model is used "
+            "on later rows, so a split by time is the honest test: --set split.by=time."
+        )
     train = train.downsampled(settings.train.keep_nonclicks)
     start = request.earlier.saved.state if request.earlier else None
     problem = Problem(settings, train, validation, _checkpoint(request, stored), start)
@@ -195,6 +229,7 @@ def _checkpoint(request: Request, stored: list[EncodedLog]) -> Checkpoint:
         "data": data,
         "start": request.earlier and request.earlier.identity,
         "tested": request.tested,
+        "verbatim": stored[0].encoding.verbatim and request.earlier is None,
     }
     # Rows in memory cannot be recognised again, and only pickle could save a user's estimator.
     resumable = all(each.identity for each in stored) and request.candidates[0].family.saves

@@ -1,7 +1,7 @@
 """What jobs that read a log have in common."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial, reduce
 from pathlib import Path
@@ -60,14 +60,21 @@ def check_writes(logs: Sequence[Log], settings: Settings, paths: Sequence[Path] 
 def session_for(logs: Sequence[Log], settings: Settings) -> Iterator[Session]:
     """A session whose workers can all see `logs`."""
     check_writes(logs, settings)
+    # The loans outlast the session, whose last tasks may still be running.
     with ExitStack() as loans, open_session(settings.cluster) as session:
-        if session.client.scheduler.address.startswith("inproc:"):
-            loans.enter_context(lent(piece for log in logs for piece in log.pieces))
-        else:
-            files = {file for log in logs for file in log.files}
-            urls = sorted(file.url for file in files)
-            session.check_visible(urls, settings.input.storage_options)
+        loans.enter_context(reaching(session, logs, settings))
         yield session
+
+
+def reaching(
+    session: Session, logs: Sequence[Log], settings: Settings
+) -> AbstractContextManager[None]:
+    """While the session's workers can see `logs`."""
+    if session.client.scheduler.address.startswith("inproc:"):
+        return lent(piece for log in logs for piece in log.pieces)
+    urls = sorted({file.url for log in logs for file in log.files})
+    session.check_visible(urls, settings.input.storage_options)
+    return nullcontext()
 
 
 def summarise_log(

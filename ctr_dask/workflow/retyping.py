@@ -11,6 +11,7 @@ from ctr_dask.logs.faults import NotANumberError
 from ctr_dask.logs.names import find_name
 from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.roles import FEW_VALUES
+from ctr_dask.logs.samples import filled
 from ctr_dask.logs.schema import Task
 from ctr_dask.logs.source import SAMPLE_ROWS
 from ctr_dask.scoring.values import FrequentValues
@@ -44,6 +45,10 @@ def _as_category(settings: Settings, name: str) -> Settings:
 def _holds_codes(data: Any, settings: Settings, task: Task, name: str) -> bool:
     if find_name(name, settings.columns.numbers + settings.columns.categories):
         return False
+    log = open_log(data, settings.input, settings.columns, task=task, need_label=None)
+    if log.schema[name].role == "category":
+        # Only the pilot took it for numbers. If the first rows had values, their guess stands.
+        return len(filled(log.head(SAMPLE_ROWS)[name])) > 0
     changed = _as_category(settings, name)
     log = open_log(data, changed.input, changed.columns, task=task, need_label=None)
     if {*COUNTS, *TOKENS} <= {column.name for column in log.schema.columns}:

@@ -1,0 +1,142 @@
+"""Whether a column of integers predicts as a code, as a quantity or as both.
+
+Small logistic models of the one column are fitted by Newton steps on some folds and scored on the
+other. They depend on a row only through its value, so all work is on a table of counts.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ctr_dask.features.statistics import BUCKETS_PER_DEVIATION
+
+FOLDS, STEPS = 4, 4
+PRECISIONS = (1.0, 8.0, 64.0)  # Of the prior on a value's weight. The best is taken.
+STANDARD_ERRORS, LEAST_GAIN = 3.0, 5e-4
+CLASSES = 3  # Of several, the commonest are each told from the rest.
+FEWEST_HITS = 25  # With fewer clicks, a standard error means little.
+ROWS_PER_PAIR, ROWS_SCREENED = 20, 1 << 15
+
+
+class Gain(NamedTuple):
+    """The share by which held-out log loss falls, and its standard error."""
+
+    share: float
+    error: float
+
+    @property
+    def clear(self) -> bool:
+        return self.share > max(STANDARD_ERRORS * self.error, LEAST_GAIN)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """For rows in random order: which are `hits` of each target, and `weights` around 1."""
+
+    hits: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, classes: np.ndarray, weights: np.ndarray | None) -> Self:
+        sizes = np.bincount(classes, minlength=2)
+        targets = [1] if len(sizes) == 2 else np.argsort(-sizes, kind="stable")[:CLASSES]
+        weights = np.ones(len(classes)) if weights is None else weights / (weights.mean() or 1)
+        return cls(classes == np.reshape(targets, (-1, 1)), weights)
+
+    @property
+    def enough(self) -> bool:
+        return bool(min(self.hits[0].sum(), (~self.hits[0]).sum()) >= FEWEST_HITS)
+
+
+class _Counts:
+    """The rows' weights by outcome, by target and fold, and by value."""
+
+    def __init__(self, values: np.ndarray, labels: Labels) -> None:
+        n_targets, self.size = len(labels.hits), int(values.max()) + 1
+        folds = np.arange(len(values)) % FOLDS + FOLDS * np.arange(n_targets)[:, np.newaxis]
+        cells = ((labels.hits * n_targets * FOLDS + folds) * self.size + values).ravel()
+        shape, weights = (2, n_targets, FOLDS, self.size), np.tile(labels.weights, n_targets)
+        held, squares = (np.bincount(cells, w, np.prod(shape)) for w in (weights, weights**2))
+        held = held.reshape(shape)
+        self.held, self.squares, others = (
+            table.reshape(2, -1, self.size)
+            for table in (held, squares, held.sum(2)[:, :, None] - held)
+        )
+        self.rows, self.hits = others.sum(0), others[1]
+        odds = (others[1].sum(1) + 0.5) / (others[0].sum(1) + 0.5)
+        self.prior = np.log(odds)[:, np.newaxis] + np.zeros(self.size)
+
+    def fit(
+        self, margins: np.ndarray, groups: np.ndarray, precision: float, x: object = 1
+    ) -> np.ndarray:
+        """`margins` plus `x` times a weight for each of the values' `groups`."""
+        slots = groups + (groups.max() + 1) * np.arange(len(margins))[:, np.newaxis]
+        weights, scale = np.zeros(slots.max() + 1), np.asarray(x, float)
+        for _ in range(STEPS):
+            p = 1 / (1 + np.exp(-margins - scale * weights[slots]))
+            slope = np.bincount(slots.ravel(), ((self.hits - self.rows * p) * scale).ravel())
+            curve = np.bincount(slots.ravel(), (self.rows * p * (1 - p) * scale**2).ravel())
+            weights += np.clip((slope - precision * weights) / (curve + precision), -1.5, 1.5)
+        return margins + scale * weights[slots]
+
+    def best(self, margins: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        fits = (self.fit(margins, groups, precision) for precision in PRECISIONS)
+        return min(fits, key=lambda fitted: float((self.held * _losses(fitted)).sum()))
+
+    def gain(self, before: np.ndarray, after: np.ndarray) -> Gain:
+        change, total = _losses(before) - _losses(after), (self.held * _losses(before)).sum() or 1.0
+        error = np.sqrt((self.squares * change**2).sum())
+        return Gain(float((self.held * change).sum() / total), float(error / total))
+
+
+def _losses(margins: np.ndarray) -> np.ndarray:
+    return np.logaddexp(0, np.stack([margins, -margins]))
+
+
+@dataclass(frozen=True)
+class Integers:
+    """A column's `values` as ranks, and for each rank what a model sees of it as a number."""
+
+    values: np.ndarray
+    scores: np.ndarray
+    buckets: np.ndarray
+
+    @classmethod
+    def of(cls, numbers: np.ndarray) -> Self:
+        """`numbers` are counted from the column's zero, and NaN where missing."""
+        distinct, values = np.unique(numbers, return_inverse=True)
+        logs = np.sign(distinct) * np.log1p(np.abs(distinct))
+        scores = (logs - np.nanmean(logs[values])) / (np.nanstd(logs[values]) or 1.0)
+        buckets = np.floor(np.clip(scores * BUCKETS_PER_DEVIATION, -31, 31)) + 32
+        return cls(values, np.nan_to_num(scores.clip(-10, 10)), np.nan_to_num(buckets).astype(int))
+
+    def gains(self, labels: Labels) -> tuple[Gain, Gain]:
+        """What the code adds to the quantity, and what the quantity adds to the code."""
+        counts, each = _Counts(self.values, labels), np.arange(len(self.scores))
+        line = counts.fit(counts.prior, np.zeros_like(each), PRECISIONS[0], self.scores)
+        quantity, code = counts.best(line, self.buckets), counts.best(counts.prior, each)
+        both = counts.best(quantity, each)
+        return counts.gain(quantity, both), counts.gain(code, both)
+
+    def gain_in_a_cross(self, others: Iterable[np.ndarray], labels: Labels) -> Gain:
+        """What the code adds to the buckets when crossed with the likeliest of `others`' ranks."""
+        size, room = len(self.scores), len(self.values) // ROWS_PER_PAIR
+        others = [other for other in others if size * (other.max() + 1) <= room]
+        if not others or len(np.unique(self.buckets)) == size:
+            return Gain(0.0, 0.0)
+        other = max(others, key=lambda other: self._excess(other, labels))
+        counts = _Counts(other * size + self.values, labels)
+        theirs, own = np.divmod(each := np.arange(counts.size), size)
+        alone = counts.best(counts.fit(counts.prior, theirs, PRECISIONS[0]), own)
+        coarse = counts.best(alone, theirs * 64 + self.buckets[own])
+        return counts.gain(coarse, counts.best(alone, each))
+
+    def _excess(self, other: np.ndarray, labels: Labels) -> float:
+        """A standardised Pearson statistic of the pairs' hits, given the rates of `other`."""
+        other, hits = other[:ROWS_SCREENED], labels.hits[0, :ROWS_SCREENED]
+        rates = ((np.bincount(other, hits) + 0.5) / (np.bincount(other) + 1))[other]
+        pairs = other * len(self.scores) + self.values[:ROWS_SCREENED]
+        slope, curve = np.bincount(pairs, hits - rates), np.bincount(pairs, rates * (1 - rates))
+        return float(((slope**2 - curve) / (curve + 1)).sum() / np.sqrt(len(curve)))
