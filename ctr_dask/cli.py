@@ -199,9 +199,8 @@ def evaluate(model_dir: str, data: list[str], as_json: bool, settings: Any) -> N
     from ctr_dask.report.terminal import print_evaluation
     from ctr_dask.workflow.evaluation import evaluate_predictor
 
-    (_print_json if as_json else print_evaluation)(
-        evaluate_predictor(model_dir, data, None, settings)
-    )
+    evaluation = evaluate_predictor(model_dir, data, None, settings)
+    _print_judgement(print_evaluation, evaluation, as_json)
 
 
 @cli.command("compare")
@@ -216,7 +215,7 @@ def compare_command(old: str, new: str, data: list[str], as_json: bool, settings
     from ctr_dask.workflow.evaluation import compare
 
     comparison = compare(old, new, data, settings)
-    (_print_json if as_json else print_comparison)(comparison)
+    _print_judgement(print_comparison, comparison, as_json)
     return 0 if comparison["ship"] else 1
 
 
@@ -244,6 +243,14 @@ def _show(results: "Results", out: Path) -> None:
 
     print_results(results)
     click.echo(f"Report: {out / REPORT_FILE}")
+
+
+def _print_judgement(print_tables: Callable[[Any], None], result: Any, as_json: bool) -> None:
+    from ctr_dask.workflow.logs import skipped_line
+
+    (_print_json if as_json else print_tables)(result)
+    if result.get("skipped") and not as_json:
+        click.echo(skipped_line(result["skipped"], result["skipped_file"], "left out"))
 
 
 def _print_json(result: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ctr_dask.common.choice import Choice, as_overrides
 from ctr_dask.common.jit import is_compiled
+from ctr_dask.common.outputs import SKIPPED_FILE, result_files
 from ctr_dask.dataset.dataset import Dataset
 from ctr_dask.dataset.filters import Parts
 from ctr_dask.dataset.source import EncodedLog
@@ -22,6 +23,7 @@ from ctr_dask.dataset.split import (
 )
 from ctr_dask.dataset.stored import StoredLog
 from ctr_dask.features.encoding import Encoding
+from ctr_dask.logs.finding import check_given_once
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.schema import Column, Schema, Task
@@ -33,7 +35,15 @@ from ctr_dask.training.checkpoint import Checkpoint
 from ctr_dask.training.problem import Problem
 from ctr_dask.workflow.checking import check_columns, refuse_copies
 from ctr_dask.workflow.continuing import Earlier
-from ctr_dask.workflow.logs import check_task, open_for_model, reaching, session_for
+from ctr_dask.workflow.logs import (
+    check_skipped,
+    check_task,
+    check_writes,
+    open_for_model,
+    reaching,
+    session_for,
+    skipped_line,
+)
 from ctr_dask.workflow.retyping import with_late_codes
 from ctr_dask.workflow.roles import choose_roles, doubted_columns
 
@@ -117,6 +127,8 @@ def open_job(request: Request) -> Iterator[Job]:
 def _start(request: Request, stack: ExitStack) -> Job:
     settings = request.settings
     encoding, logs, doubted = _open_logs(request)
+    check_given_once(file for log in logs for file in log.files)
+    check_writes(logs, settings, result_files(request.out))
     loans = stack.enter_context(ExitStack())
     session = stack.enter_context(session_for(logs, settings))
     if session.started_here and not is_compiled(scatter):
@@ -205,6 +217,10 @@ def _parts(request: Request, log: EncodedLog) -> tuple[Dataset, Dataset | None, 
 def _split(request: Request, stored: list[EncodedLog]) -> Job:
     settings, log, notes = request.settings, stored[0], []
     train, validation, test = _parts(request, log)
+    for each in stored:
+        check_skipped(Dataset(each, train.splitter))
+    if skipped := sum(each.n_skipped for each in stored):
+        notes.append(skipped_line(skipped, request.out and Path(SKIPPED_FILE), "left out").strip())
     if len(stored) > 1:
         validation = replace(train, source=stored[1])
     elif (times := log.encoding.schema.named("time")) and settings.split.by != "time":

@@ -12,6 +12,7 @@ from distributed import Future
 from ctr_dask.cluster.session import Session, open_session
 from ctr_dask.cluster.tasks import Tasks, merge_all
 from ctr_dask.common.outputs import MODEL_FILE, SETTINGS_FILE, SKIPPED_FILE, check_outputs
+from ctr_dask.dataset.dataset import Chunks, Dataset
 from ctr_dask.errors import InputError
 from ctr_dask.logs.faults import check_skipping, count_clicks
 from ctr_dask.logs.log import Log
@@ -49,7 +50,8 @@ def check_writes(logs: Sequence[Log], settings: Settings, paths: Sequence[Path] 
     inputs: list[str | Path] = [url.removeprefix("file://") for url in urls]
     for config in settings.read_from:
         # A run may be repeated from the settings that it wrote, and then writes them again.
-        if not (config.name == SETTINGS_FILE and config.with_name(MODEL_FILE).is_file()):
+        own = config.name == SETTINGS_FILE and config.with_name(MODEL_FILE).is_file()
+        if not (own and any(path.name == MODEL_FILE for path in paths)):
             inputs.append(config)
     cluster = settings.cluster
     report = [cluster.performance_report] if cluster.performance_report else []
@@ -105,6 +107,15 @@ def summarise_log(
     return summary, note_skipped(settings, tally.skipped, Path(SKIPPED_FILE))
 
 
+def check_skipped(whole: Dataset) -> None:
+    """Stop if the bad rows that were left out of an encoded log change its click rate."""
+    log = whole.encoded
+    if log.n_skipped and log.encoding.schema.task == "binary":
+        kept = whole.scan("statistics", _tally)
+        skipped = (BadRow(*row).click for row in log.skipped())
+        check_skipping(log.log.name, skipped, kept.rows, kept.clicks)
+
+
 def note_skipped(settings: Settings, rows: Sequence[BadRow], path: Path) -> dict[str, Any]:
     """Write skipped rows to `path`, and give the entries that tell of them in a result."""
     if not rows:
@@ -115,7 +126,8 @@ def note_skipped(settings: Settings, rows: Sequence[BadRow], path: Path) -> dict
 
 def skipped_line(count: int, path: Path | None, fate: str) -> str:
     """A line to add to a command's output, if any rows were skipped."""
-    return f"\nBad rows {fate}: {count:,}, listed in {path}." if count else ""
+    listed = f", listed in {path}" if path else ""
+    return f"\nBad rows {fate}: {count:,}{listed}." if count else ""
 
 
 @dataclass(frozen=True)
@@ -128,6 +140,11 @@ class _Tally:
         return type(self)(
             self.rows + other.rows, self.clicks + other.clicks, self.skipped + other.skipped
         )
+
+
+def _tally(chunks: Chunks) -> _Tally:
+    tallies = (_Tally(len(at), int(rows.records["label"][at].sum()), []) for rows, at in chunks)
+    return reduce(_Tally.merge, tallies, _Tally(0, 0, []))
 
 
 def _summarise_batch(

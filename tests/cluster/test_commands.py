@@ -14,7 +14,7 @@ import pytest
 from distributed import Client
 
 from benchmarks.faults import Cluster, Watched, cluster, differences, eventually, faults, unlike
-from ctr_dask import evaluate_predictor, run
+from ctr_dask import evaluate_predictor, generate_log, run
 from ctr_dask.cluster.progress import Stage
 from ctr_dask.cluster.session import Session
 from ctr_dask.cluster.tasks import Tasks, WorkLostError
@@ -73,12 +73,13 @@ def when_stage_begins(monkeypatch, name, action):
     "command",
     [
         ["run"],
-        ["train", "--model", "fm", "--validation", "log.tsv"],
+        ["train", "--model", "fm", "--validation", "held.tsv"],
         ["tune", "--set", "tune.space.sgd.eta0=[0.1, 0.3]"],
     ],
     ids=lambda command: command[0],
 )
 def test_training_gives_the_local_model(both, on, tmp_path, command):
+    generate_log("held.tsv", 2000, seed=2)
     both(*command, "log.tsv", *SMALL, out="{}")
     assert differences(tmp_path / "here", tmp_path / "there") == []
     assert not list(on.folder.rglob("ctr-dask-scratch-*"))

@@ -4,11 +4,15 @@ import shutil
 import stat
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from ctr_dask import run
 
-TEXT = "label,n,site\n" + "0,1.5,a\n1,2,b\n0,3,b\n0,1,c\n1,1.5,a\n" * 60
+TEXT = "label,n,site\n" + "".join(
+    f"{row % 5 < 2:d},{n:.4f},s{row % 7}\n"
+    for row, n in enumerate(np.random.default_rng(0).random(300))
+)
 
 
 @pytest.fixture(scope="module")
@@ -35,12 +39,17 @@ def here(model, tmp_path, monkeypatch):
     "command",
     [
         "run logs --out o --performance-report link.csv",
+        "run logs --out o --performance-report o/report.html",
+        "run skipped-rows.csv --out .",
+        "run logs --config settings.toml --out .",
         "train logs --from model --out o --performance-report model/state.ctr",
         "evaluate model logs --performance-report model/model.ctr",
         "evaluate model skipped-rows.csv --set input.bad_rows=skip",
+        "train logs --from model --config settings.toml --out .",
         "predict model logs --out link.csv",
         "predict model logs --out p.csv --performance-report p.csv",
         "profile logs --config settings.toml --out settings.toml",
+        "profile logs --config model/settings.toml --out model/settings.toml",
         "split skipped-rows.csv --out .",
         "export model --out model/state.ctr",
     ],
@@ -65,6 +74,24 @@ def test_the_cache_is_private_and_never_trusted_blindly(here):
     options = {"cache": "cache", "progress": "none", "features": {"bits": 10}}
     first = run("logs", **options).metrics["test"]
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in here.glob("cache/**/*"))
-    (piece,) = here.glob("cache/pieces/*.rows")
-    piece.write_bytes(bytes(piece.stat().st_size))
+    pieces = list(here.glob("cache/pieces/*.rows"))
+    assert pieces
+    for piece in pieces:
+        piece.write_bytes(bytes(piece.stat().st_size))
     assert run("logs", **options).metrics["test"] == first
+
+
+def test_validation_rows_are_not_the_training_file(here, cli):
+    status, _, err = cli("train", "logs", "--validation", "link.csv", "--out", "o")
+    assert status == 2 and "given twice" in err
+
+
+@pytest.mark.parametrize("command", ["run --out o", "split --out o", "evaluate model"])
+def test_skipped_rows_are_counted_and_must_not_move_the_click_rate(command, here, cli):
+    arguments = [*command.split(), "bad.csv", "--set", "input.bad_rows=skip"]
+    Path("bad.csv").write_text(TEXT + "0,1,a,b\n1,1,a,b\n0,1\n")
+    status, out, _ = cli(*arguments)
+    assert status == 0 and "Bad rows left out: 3" in out
+    Path("bad.csv").write_text(TEXT + "2,1,a\n" * 40)
+    status, _, err = cli(*arguments)
+    assert status == 2 and "from 47.059% to 40.000%" in err
