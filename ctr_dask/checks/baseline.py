@@ -12,6 +12,7 @@ from ctr_dask.features.rows import Rows
 FAMILIAR = 2  # Rows of the training sample in which a token must occur.
 MOST_FAMILIAR = 1 << 18
 COMMON = 0.005  # The share of rows from which a token counts as common.
+RARE = 0.001  # Smaller shares are stored as 0, which keeps a model file small.
 LEVELS = np.linspace(0, 1, 101)
 NUMBER_ROWS = 1 << 15
 
@@ -60,7 +61,7 @@ class TokenProfile:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class NumberProfile:
     """A number in the training rows, in the log's own unit.
 
@@ -74,8 +75,8 @@ class NumberProfile:
         Whether it rises or falls along the log, as a day or a counter does.
     """
 
-    quantiles: list[float]
-    sizes: list[float]
+    quantiles: np.ndarray
+    sizes: np.ndarray
     distinct: int
     whole: bool
     ordered: bool
@@ -130,11 +131,13 @@ class Baseline:
         return cls(n, missing, unseen, *_by_hash(familiar, shares), profiles, numbers)
 
     def share_of(self, tokens: np.ndarray) -> np.ndarray:
-        """Each token's share of the training rows: 0 if unfamiliar, `COMMON` if not recorded."""
+        """Each token's share of the training rows: 0 if unfamiliar, otherwise at least `RARE`."""
         if not len(self.familiar):
             return np.zeros(len(tokens))
         at = np.searchsorted(self.familiar, tokens).clip(max=len(self.familiar) - 1)
-        return (self.familiar[at] == tokens) * (COMMON if self.shares is None else self.shares[at])
+        return (self.familiar[at] == tokens) * (
+            RARE if self.shares is None else self.shares[at].clip(RARE)
+        )
 
     def joined(self, other: Self) -> Self:
         """This baseline, to which the tokens of `other` are familiar too."""
@@ -152,13 +155,14 @@ class Baseline:
         return replace(cls(**saved), tokens=tokens, numbers=numbers)
 
 
-def _percentiles(values: np.ndarray) -> list[float]:
-    return np.quantile(values, LEVELS, method="nearest").tolist() if len(values) else []
+def _percentiles(values: np.ndarray) -> np.ndarray:
+    return np.quantile(values, LEVELS, method="nearest") if len(values) else values
 
 
 def _by_hash(hashes: list[np.ndarray], shares: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The most frequent tokens in order of hash. Of a token listed twice, the first counts."""
     distinct, first = np.unique(np.concatenate(hashes), return_index=True)
     own = np.concatenate(shares).astype(np.float32)[first]
-    kept = np.sort(np.argsort(-own, kind="stable")[:MOST_FAMILIAR])
+    own[own <= RARE] = 0
+    kept = np.sort(np.lexsort((first, -own))[:MOST_FAMILIAR])
     return distinct[kept], own[kept]

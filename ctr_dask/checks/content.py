@@ -1,5 +1,7 @@
 """What a model sees of encoded rows: their cells by column, and hashes of whole rows."""
 
+from functools import cache
+
 import numpy as np
 
 from ctr_dask.common.jit import kernel
@@ -54,15 +56,21 @@ def content_hashes(rows: Rows, rate: float = 1.0) -> tuple[np.ndarray, np.ndarra
 
     Equal rows are chosen together, and a lower rate chooses what `within` keeps.
     """
-    fields = rows.records.dtype
-    width = (fields["tokens"].itemsize + fields["numbers"].itemsize) // 4
-    factors = np.zeros(fields.itemsize // 4, u32)
-    factors[:width] = np.arange(1, 2 * width, 2, dtype=u32) * u32(0x9E3779B1)
+    factors = _factors(rows.records.dtype)
     return _hash_rows(rows.words(), factors, rows.bag, rows.bag_bounds(), _limit(rate))
 
 
 def within(hashes: np.ndarray, rate: float) -> np.ndarray:
     return hashes >> u64(40) < _limit(rate)
+
+
+@cache
+def _factors(fields: np.dtype) -> np.ndarray:
+    """An odd number for each word of a record that is a feature, and 0 for the others."""
+    width = (fields["tokens"].itemsize + fields["numbers"].itemsize) // 4
+    factors = np.zeros(fields.itemsize // 4, u32)
+    factors[:width] = np.arange(1, 2 * width, 2, dtype=u32) * u32(0x9E3779B1)
+    return factors
 
 
 def _limit(rate: float) -> int:
@@ -73,8 +81,7 @@ def _limit(rate: float) -> int:
 def _hash_rows(
     words: np.ndarray, factors: np.ndarray, bag: np.ndarray, bounds: np.ndarray, limit: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    # Every row of a log comes through here, so loops that vectorise decide which rows to hash in
-    # full. A factor of 0 leaves out a word that is no feature.
+    # Every row of a log comes through here, so loops that vectorise decide which rows to hash.
     draws, listed = np.empty(len(words), u32), np.zeros(len(words), u32)
     for i in range(len(bounds) - 1):
         for k in range(bounds[i], bounds[i + 1]):

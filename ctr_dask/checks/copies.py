@@ -44,7 +44,8 @@ class ContentSample:
         records["content"] = hashes
         for name in kept:
             records[name] = rows[name][index]
-        return cls(Rows(records, rows.positions[index]), rate)._capped()
+        sample = cls(Rows(records, rows.positions[index]), rate)
+        return sample._capped() if len(index) > MOST_ALIKE**2 else sample
 
     def after(self, first: int) -> Self:
         """The same sample, of rows that come after `first` others."""
@@ -108,9 +109,13 @@ def find_copies(training: Rows, held_out: Sequence[Rows], common: float) -> Copi
     rare = labels != (0 if 2 * frequencies[0] > frequencies.max() else frequencies.argmax())
     if not rare.any():
         return None
+    # Where few columns make most of the repeats, those columns may well decide the label.
+    few_columns = common > 0.5 * counts[sizes > 1].sum() / counts.sum()
+    if few_columns and (counts == sizes).all():
+        return None
     twinned = (np.bincount(cells, trained) > 0)[cells] & ~trained
     for suspect, evidence in (
-        _agreeing(counts, sizes, labels, rare, common),
+        _agreeing(counts, sizes, labels, rare, few_columns),
         _multiplied(counts, rare),
     ):
         crossing, clicks = twinned & suspect[cells], rare[cells] & ~trained
@@ -136,15 +141,13 @@ def common_share(sample: Rows, n_rows: int) -> float:
 
 
 def _agreeing(
-    counts: np.ndarray, sizes: np.ndarray, labels: np.ndarray, rare: np.ndarray, common: float
+    counts: np.ndarray, sizes: np.ndarray, labels: np.ndarray, rare: np.ndarray, few_columns: bool
 ) -> tuple[np.ndarray, str]:
     """The cells in groups of a size at which labels agree more than a predictable label would."""
     shares = np.bincount(labels) / len(labels)
     chance = float(shares[labels[rare]].mean())
     agreement = (counts - 1) / np.maximum(sizes - 1, 1)
     spectrum = np.bincount(counts, minlength=MOST_ALIKE + 1)
-    # Where few columns make most of the repeats, those columns may well decide the label.
-    few_columns = common > 0.5 * counts[sizes > 1].sum() / counts.sum()
     suspect, agreed, looked = np.zeros(len(counts), np.bool_), 0.0, 0
 
     def observed(chosen: np.ndarray) -> float:

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from scipy.special import pdtr
 
-from ctr_dask.checks.baseline import Baseline, NumberProfile
+from ctr_dask.checks.baseline import RARE, Baseline, NumberProfile
 from ctr_dask.checks.content import category_cells, missing_cells, number_cells
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.rows import Rows
@@ -143,7 +143,7 @@ class _Comparison:
     def _is_code(self, name: str, value: float) -> bool:
         """Whether a number names something, such as a day, an hour or a position."""
         usual = self.baseline.numbers[name]
-        if not usual.quantiles:
+        if not usual.distinct:
             return False
         low, high = usual.quantiles[0], usual.quantiles[-1]
         if usual.distinct <= FEW_VALUES and low <= value <= high:
@@ -154,7 +154,7 @@ class _Comparison:
 
     def _within_segment(self, share: float) -> bool:
         """Whether the log's segment could lie among this share of the training rows."""
-        return share >= self.segment / 2 and self.segment < 1
+        return share >= (self.segment / 2 if self.segment > 2 * RARE else 1e-9) and self.segment < 1
 
     def _moved(self, old: float, new: float) -> bool:
         return abs(new - old) > SMALLEST_SHIFT + STANDARD_ERRORS * self.noise
@@ -204,8 +204,8 @@ class _Comparison:
         for name, usual in self.baseline.numbers.items():
             values = self.numbers[name]
             sizes = np.abs(values[values != 0])
-            if len(sizes) >= 3 and usual.sizes and self._rescaled(usual, sizes):
-                old, new = usual.sizes[50], float(np.median(sizes))
+            if len(sizes) >= 3 and len(usual.sizes) and self._rescaled(usual, sizes):
+                old, new = float(usual.sizes[50]), float(np.median(sizes))
                 text = (
                     f"seems to have changed its unit: a typical value is {new:.4g}, up to "
                     f"{sizes.max():.4g}, and was {old:.4g}, up to {usual.sizes[-1]:.4g}"
@@ -263,14 +263,14 @@ class _Comparison:
             missing + (1 - missing) * np.searchsorted(each, points, "right") / max(len(each), 1)
             for each, missing in (
                 (values, 1 - len(values) / self.n),
-                (np.array(quantiles), self.baseline.missing[trained]),
+                (quantiles, self.baseline.missing[trained]),
             )
         ]
         return float(np.abs(shares[0] - shares[1]).max())
 
 
 def _share_at(usual: NumberProfile, value: float) -> float:
-    return float(np.mean(np.equal(usual.quantiles, value))) if usual.quantiles else 0.0
+    return float(np.mean(np.equal(usual.quantiles, value))) if usual.distinct else 0.0
 
 
 def _shift(

@@ -122,7 +122,7 @@ def _lack(judged: Judged) -> str:
     if not judged.scored:
         return (
             f"A few heavy rows outweigh the rest: of {judged.rows}, the effective number of rows "
-            f"is {number(effective)}. No score is given, since it would be that of those few. "
+            f"is {effective:,.0f}. No score is given, since it would be that of those few. "
             "Cap the weights, or judge the model on more rows."
         )
     if metrics.get("click_rate") in (0, 1):

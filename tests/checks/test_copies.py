@@ -59,6 +59,12 @@ def test_rows_that_are_alike_by_nature_pass(shop, encode, seed, level):
         assert crossing(encode(log)[2]) is None
 
 
+def test_a_full_grid_of_few_columns_that_decide_the_label_passes(encode):
+    hours = np.arange(6 * 168)
+    grid = pd.DataFrame({"hour": hours % 24, "day": hours // 24 % 7})
+    assert crossing(encode(grid.assign(click=(grid.hour > 3 * grid.day) * 1))[2]) is None
+
+
 def test_a_log_of_natural_copies_given_twice(shop, encode):
     few = shop().drop(columns="price")
     assert crossing(encode(pd.concat([few, few]))[2])
