@@ -19,7 +19,7 @@ from ctr_dask.features.rows import Rows
 from ctr_dask.logs.schema import Schema
 from ctr_dask.metrics.results import Results
 from ctr_dask.scoring.link import Link
-from ctr_dask.scoring.regression import AmountScorer
+from ctr_dask.scoring.regression import RegressionScorer
 from ctr_dask.scoring.scorers import EstimatorScorer, MatrixScorer, Scorer
 from ctr_dask.scoring.trees import TreeScorer
 
@@ -35,7 +35,7 @@ class Predictor:
     schema
         The columns that it was trained on. Rows are matched to them by name.
     prior
-        The share of each class among the training rows, or their mean amount.
+        The share of each class among the training rows, or their mean target.
     threshold, prices
         If training was given prices, the most profitable threshold on the validation rows, and
         the `value_per_click`, `cost_per_impression` and `budget` that it is best for.
@@ -65,7 +65,7 @@ class Predictor:
         Returns
         -------
         ndarray
-            Each row's probability of a click, or its amount; or of shape (rows, classes), the
+            Each row's probability of a click, or a regression's value; or of shape (rows, classes), the
             probability of each of `schema.classes`.
         """
         from ctr_dask.logs.frames import conform
@@ -133,7 +133,7 @@ def load_predictor(path: str | os.PathLike[str]) -> Predictor:
 def _restore_scorer(kind: str, saved: dict[str, Any]) -> Scorer:
     parts = saved["scorer"]
     if kind != EstimatorScorer.kind:
-        kinds: list[Any] = [MatrixScorer, TreeScorer, AmountScorer]
+        kinds: list[Any] = [MatrixScorer, TreeScorer, RegressionScorer]
         return {each.kind: each for each in kinds}[kind].restore(parts)
     # Only this kind needs its family, and so scikit-learn.
     from ctr_dask.families.registry import family_named

@@ -11,7 +11,7 @@ from ctr_dask.exporting.vectors import make_vectors
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.logs.schema import Column
 from ctr_dask.predictor import Predictor
-from ctr_dask.scoring.regression import AmountScorer
+from ctr_dask.scoring.regression import RegressionScorer
 from ctr_dask.scoring.scorers import MatrixScorer
 
 FORMAT, VERSION = "ctr-dask-export", 2
@@ -20,7 +20,7 @@ FORMAT, VERSION = "ctr-dask-export", 2
 def exported(model: Predictor) -> dict[str, Any]:
     """All that is needed to score rows as `model` does, in JSON's types."""
     scorer, schema = model.scorer, model.schema
-    if isinstance(scorer, AmountScorer):
+    if isinstance(scorer, RegressionScorer):
         hashed, direct = scorer.hashed, _direct(scorer, model.encoding)
     elif isinstance(scorer, MatrixScorer):
         hashed, direct = scorer, None
@@ -84,8 +84,8 @@ def _factors(owners: np.ndarray, vectors: np.ndarray, layout: np.ndarray) -> dic
     }
 
 
-def _direct(scorer: AmountScorer, encoding: Encoding) -> dict[str, Any]:
-    """A regression's coefficients, as what each field adds to the amount."""
+def _direct(scorer: RegressionScorer, encoding: Encoding) -> dict[str, Any]:
+    """A regression's coefficients, as what each field adds to the prediction."""
     design, n_numbers = scorer.design, len(encoding.numbers)
     slopes, for_gaps, dummies = np.split(scorer.w[:-1], [n_numbers, n_numbers + len(design.gaps)])
     missing = slopes * design.means

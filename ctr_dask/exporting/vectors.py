@@ -20,7 +20,7 @@ from ctr_dask.logs.cells import EPOCH_UNITS
 from ctr_dask.logs.frames import conform
 from ctr_dask.logs.schema import Column
 from ctr_dask.predictor import Predictor
-from ctr_dask.scoring.regression import AmountScorer
+from ctr_dask.scoring.regression import RegressionScorer
 from ctr_dask.scoring.scorers import MatrixScorer
 
 ROWS = 24
@@ -72,7 +72,7 @@ def _scored(row: dict[str, Any], model: Predictor, hashed: MatrixScorer | None) 
     vector = {"row": row, "prediction": model.predict_encoded(encoded)[0].tolist()}
     if hashed is None:
         return vector
-    if isinstance(model.scorer, AmountScorer):
+    if isinstance(model.scorer, RegressionScorer):
         encoded = model.scorer.for_hashing(encoded)
     matrix = hashed.featurizer.matrix(encoded, np.arange(1))
     return vector | {"indices": matrix.indices.tolist(), "values": matrix.data.tolist()}

@@ -71,7 +71,7 @@ def _fill(
 
 
 @dataclass(frozen=True)
-class Survey:
+class DesignStatistics:
     """A mergeable summary of the training rows that have weight.
 
     Attributes
@@ -88,12 +88,14 @@ class Survey:
     values: list[Counter[int] | None]
 
     @classmethod
-    def of(cls, chunks: Iterable[tuple[Rows, np.ndarray]], encoding: Encoding) -> "Survey":
+    def of(
+        cls, chunks: Iterable[tuple[Rows, np.ndarray]], encoding: Encoding
+    ) -> "DesignStatistics":
         """Summarise the rows at the index of each chunk."""
         shape = len(encoding.tokens), SLOTS
         keys, mass = np.zeros(shape, np.uint32), np.zeros(shape)
         width = len(encoding.numbers)
-        survey = cls(0, Moments.of(np.empty((0, width))), np.zeros(width, bool), [])
+        statistics = cls(0, Moments.of(np.empty((0, width))), np.zeros(width, bool), [])
         for rows, index in chunks:
             weights = np.ones(len(index))
             if (given := rows.get("weight")) is not None:
@@ -101,21 +103,21 @@ class Survey:
                 weights = given[index]
             numbers = rows["numbers"][index]
             moments, gaps = Moments.of(numbers, weights), np.isnan(numbers).any(axis=0)
-            survey = survey.merge(cls(len(index), moments, gaps, []))
+            statistics = statistics.merge(cls(len(index), moments, gaps, []))
             _tally(rows["tokens"], index, weights, keys, mass)
         tables = (
             zip(k[m > 0].tolist(), m[m > 0], strict=True) for k, m in zip(keys, mass, strict=True)
         )
         values = [_if_few(Counter(dict(table))) for table in tables]
-        return cls(survey.rows, survey.moments, survey.gaps, values)
+        return cls(statistics.rows, statistics.moments, statistics.gaps, values)
 
-    def merge(self, other: "Survey") -> "Survey":
+    def merge(self, other: "DesignStatistics") -> "DesignStatistics":
         values = [
             None if mine is None or theirs is None else _if_few(mine + theirs)
             for mine, theirs in zip(self.values, other.values, strict=True)
         ]
         moments = self.moments.merge(other.moments)
-        return Survey(self.rows + other.rows, moments, self.gaps | other.gaps, values)
+        return DesignStatistics(self.rows + other.rows, moments, self.gaps | other.gaps, values)
 
     def narrow(self) -> dict[int, Counter[int]]:
         """The values of the fields that get dummies: those with the fewest, while there is room."""
@@ -153,10 +155,14 @@ class Design:
 
     @classmethod
     def of(
-        cls, survey: Survey, encoding: Encoding, listed: Mapping[str, list[str]], dummies: bool
+        cls,
+        statistics: DesignStatistics,
+        encoding: Encoding,
+        listed: Mapping[str, list[str]],
+        dummies: bool,
     ) -> Self:
-        """The design for the surveyed rows. `listed` only puts names to their hashes."""
-        gaps, narrow = np.flatnonzero(survey.gaps), survey.narrow() if dummies else {}
+        """The design for the rows of `statistics`. `listed` only puts names to their hashes."""
+        gaps, narrow = np.flatnonzero(statistics.gaps), statistics.narrow() if dummies else {}
         names = encoding.numbers + [f"{encoding.numbers[j]} is missing" for j in gaps]
         hashes, shares, bounds = list[Any](), [], [0]
         for field, weights in narrow.items():
@@ -167,7 +173,12 @@ class Design:
             bounds.append(len(hashes))
         places = np.array(list(narrow), np.int64), np.array(bounds, np.int64)
         return cls(
-            names, survey.moments.mean, gaps, *places, np.array(hashes, np.uint32), np.array(shares)
+            names,
+            statistics.moments.mean,
+            gaps,
+            *places,
+            np.array(hashes, np.uint32),
+            np.array(shares),
         )
 
     def sources(self, n_tokens: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ctr_dask.features.hashing import canonical, encode_cells, hash_tokens, prefixes_of
-from ctr_dask.features.parts import PARTS, Parts
+from ctr_dask.features.parts import PARTS, DerivedFields
 from ctr_dask.features.rows import Rows
 from ctr_dask.logs.schema import Schema
 
@@ -42,7 +42,7 @@ class Encoding:
         return [c.name for c in columns if c.role == "category" and c.whole and not c.many]
 
     @property
-    def derived(self) -> list[tuple[str, Parts]]:
+    def derived(self) -> list[tuple[str, DerivedFields]]:
         """The columns that tokens are derived from, and how."""
         return [(c.name, parts) for parts in PARTS for c in self.schema.columns if parts.has(c)]
 

@@ -15,7 +15,7 @@ URL = (
 LARGEST_CODE = 2.0**53
 
 
-class Parts(NamedTuple):
+class DerivedFields(NamedTuple):
     """The fields ``column.name`` of each column that `has` them, and what gives their tokens."""
 
     names: tuple[str, ...]
@@ -43,7 +43,7 @@ def _of_codes(numbers: Any) -> list[Any]:
     return [pc.if_else(whole, numbers, None).cast(pa.int64()).cast(pa.string()).fill_null("")]
 
 
-TIMES = Parts(("hour", "weekday"), lambda column: column.role == "time", _of_times)
-URLS = Parts(("host", "path"), lambda column: column.url, _of_urls)
-CODES = Parts(("code",), lambda column: column.coded, _of_codes)
+TIMES = DerivedFields(("hour", "weekday"), lambda column: column.role == "time", _of_times)
+URLS = DerivedFields(("host", "path"), lambda column: column.url, _of_urls)
+CODES = DerivedFields(("code",), lambda column: column.coded, _of_codes)
 PARTS = (TIMES, URLS, CODES)

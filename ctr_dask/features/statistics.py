@@ -26,7 +26,7 @@ class Statistics:
     Attributes
     ----------
     label_weights
-        The summed row weights of each class; for amounts, of all rows and then of the amount.
+        The summed row weights of each class; for regression, of all rows and then of the target.
     counts
         How often each matrix column holds a value.
     """
@@ -44,7 +44,7 @@ class Statistics:
         n_classes: int,
         one_in: int = 1,
     ) -> "Statistics":
-        """Summarise the rows at the index of each chunk. `n_classes` is 0 for amounts.
+        """Summarise the rows at the index of each chunk. `n_classes` is 0 for regression.
 
         The moments and counts are estimated from `one_in` so many rows.
         """

@@ -71,7 +71,7 @@ def choose_classes(
     if task == "multiclass":
         if len(seen) > MOST_CLASSES:
             raise InputError(
-                f"{where}: the label {label!r} has over {MOST_CLASSES} values. For an amount "
+                f"{where}: the label {label!r} has over {MOST_CLASSES} values. For regression "
                 "use --model linear, or name another column with --label NAME."
             )
         found = [value if value.lstrip("-").isdigit() else spelled[value] for value in seen]
@@ -101,5 +101,5 @@ def choose_classes(
         f"{where}: the label {label!r} holds {listing(values, 5) or 'nothing'}; expected two "
         "values such as 0/1, -1/1, true/false or yes/no. Name the one that is a click with "
         "--set columns.positive=VALUE, or another column with --label NAME. For more classes "
-        "use --model multinomial, and for amounts --model linear."
+        "use --model multinomial, and for regression --model linear."
     )

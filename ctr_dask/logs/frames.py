@@ -164,7 +164,7 @@ class Reading:
             )
             fault = Fault("", numbers=column.name)
         else:
-            expected = "an amount (if it holds classes, use --model multinomial)"
+            expected = "a number (if it holds classes, use --model multinomial)"
         arrived = f"holds {value[:60]!r}" if value else "is empty"
         return fault._replace(cause=f"column {column.name!r} {arrived}; expected {expected}")
 

@@ -59,7 +59,7 @@ def windows_of(whole: Piece, file: File, length: int, step: int) -> list[Piece]:
     ]
 
 
-class _Reader:
+class _Cursor:
     """Goes through a piece once, and again only for a window that it has already given."""
 
     def __init__(self) -> None:
@@ -109,8 +109,8 @@ _guard = threading.Lock()
 
 
 @lru_cache(MOST_READERS)
-def _reader(key: str) -> _Reader:
-    return _Reader()
+def _reader(key: str) -> _Cursor:
+    return _Cursor()
 
 
 atexit.register(_reader.cache_clear)  # While a remote file can still be closed.

@@ -1,4 +1,4 @@
-"""Metrics of a model that predicts an amount."""
+"""Metrics of a regression."""
 
 import math
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ SAMPLE_POINTS = 600
 
 @dataclass(frozen=True, eq=False)
 class RegressionSummary:
-    """What is kept of actual and predicted amounts.
+    """What is kept of actual and predicted values.
 
     Examples
     --------
@@ -93,7 +93,7 @@ class RegressionSummary:
         )
 
     def result(self) -> Metrics:
-        """R², RMSE and MAE. R² is None if the actual amounts do not vary."""
+        """R², RMSE and MAE. R² is None if the actual values do not vary."""
         return self._scores(self.squared_error.total, self.absolute_error, self.error.result() or 0)
 
     def baselines(self, training_mean: float | None = None) -> dict[str, Metrics]:

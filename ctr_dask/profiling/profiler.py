@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctr_dask.logs.schema import Column, Schema
-from ctr_dask.profiling.summaries import DistinctSketch, RowSample, Spread
+from ctr_dask.profiling.summaries import DistinctSketch, Spread, TableSample
 
 SAMPLE_BYTES = 32 * 2**20
 FEWEST_SAMPLED = 2000
@@ -47,7 +47,7 @@ class ProfileSummary:
     rows: int
     classes: np.ndarray
     columns: dict[str, Any]
-    sample: RowSample
+    sample: TableSample
 
     def merge(self, other: Self) -> Self:
         columns = {name: mine.merge(other.columns[name]) for name, mine in self.columns.items()}
@@ -100,7 +100,7 @@ class Profiler:
             elif self._is_quantity(column):
                 columns[column.name] = Spread.of(values := _known(cells))
                 seed = zlib.crc32(values[:64].tobytes(), seed)
-        sample = RowSample.of(table, self.rate, self.most_sampled, [self.seed, seed])
+        sample = TableSample.of(table, self.rate, self.most_sampled, [self.seed, seed])
         return ProfileSummary(
             len(table), np.bincount(labels, minlength=len(self.schema.classes)), columns, sample
         )

@@ -62,7 +62,7 @@ class DistinctSketch:
 
 
 @dataclass(frozen=True)
-class RowSample:
+class TableSample:
     """The rows whose random `draws` are below `rate`, which falls to keep them to `most`."""
 
     rows: pa.Table

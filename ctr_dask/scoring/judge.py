@@ -27,7 +27,7 @@ class Judge:
     Attributes
     ----------
     prior
-        What the training labels alone predict: the share of each class, or the mean amount.
+        What the training labels alone predict: the share of each class, or the mean target.
     logged_nonclicks
         The share of non-clicks that the log kept. Each one then stands for several.
     """

@@ -23,7 +23,7 @@ class Link:
         return Link(self.task, slope * self.slope, slope * self.shift + shift)
 
     def __call__(self, margins: np.ndarray) -> np.ndarray:
-        """Click probabilities or amounts of shape (rows,), or else (rows, classes).
+        """Click probabilities or regression values of shape (rows,), or else (rows, classes).
 
         Examples
         --------

@@ -1,4 +1,4 @@
-"""A linear model of an amount: named columns, and a hashed correction for wide categories."""
+"""A linear model for regression: named columns, and a hashed correction for wide categories."""
 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -20,7 +20,7 @@ def _signed_logs(numbers: np.ndarray, logs: np.ndarray) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class AmountScorer:
+class RegressionScorer:
     """Predicts the design's columns times `w`, plus what `hashed` adds.
 
     Attributes
@@ -41,12 +41,12 @@ class AmountScorer:
     def margins(self, rows: Rows, index: np.ndarray) -> np.ndarray:
         # Not the @ operator, whose threads would compete with Dask's.
         parts = [np.einsum("ij,j->i", X, self.w[:-1]) for _, X in self.design.matrices(rows, index)]
-        amounts = np.concatenate(parts)[:, np.newaxis] + self.w[-1]
+        predictions = np.concatenate(parts)[:, np.newaxis] + self.w[-1]
         if self.hashed is not None:
-            amounts += self.hashed.margins(
+            predictions += self.hashed.margins(
                 self.for_hashing(rows.take(index)), np.arange(len(index))
             )
-        return amounts
+        return predictions
 
     def for_hashing(self, rows: Rows) -> Rows:
         """A copy of raw rows as a `Featurizer` reads them, with the hidden fields made constant."""

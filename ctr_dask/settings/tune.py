@@ -80,7 +80,7 @@ class TuneSettings(Section):
     draws: int = Field(default=8, ge=1, description="Candidates for each model in a random search.")
     score: Score | None = Field(
         default=None,
-        description="What to rank by. By default log loss, then AUC; for amounts, RMSE.",
+        description="What to rank by. By default log loss, then AUC; for regression, RMSE.",
     )
     folds: int | None = Field(
         default=None,

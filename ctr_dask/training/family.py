@@ -26,7 +26,7 @@ Kind = TypeVar("Kind", bound="Family", covariant=True)
 
 
 class Family(ABC):
-    """A kind of model. It is either `Streaming` or `Batch`.
+    """A kind of model. It is either `Streaming` or `BatchFamily`.
 
     Attributes
     ----------
@@ -152,7 +152,7 @@ class Trial:
         return self.validated(problem).link if calibrating else problem.link
 
 
-class Batch(Family):
+class BatchFamily(Family):
     """A kind of model that has a way of training of its own."""
 
     @abstractmethod

@@ -11,6 +11,7 @@ from ctr_dask.dataset.dataset import Dataset
 from ctr_dask.dataset.filters import picked
 from ctr_dask.errors import InputError
 from ctr_dask.features.rows import Rows
+from ctr_dask.logs.names import find_name
 from ctr_dask.metrics.results import Metrics, Shift
 from ctr_dask.predictor import Predictor
 from ctr_dask.scoring.judge import Judge
@@ -72,9 +73,9 @@ def refuse_copies(problem: Problem, test: Dataset | None, sketches: Sequence[Ske
 def _refuse_leaks(problem: Problem) -> None:
     settings, train = problem.settings, problem.train.downsampled(1)
     args = problem.encoding, train.encoded.values(), settings.train.logged_nonclicks
-    kept = {name.casefold() for name in settings.columns.keep}
+    kept = settings.columns.keep
     found = train.on_sample("statistics", find_leaks, *args)
-    if not (leaks := [leak for leak in found if leak.column.casefold() not in kept]):
+    if not (leaks := [leak for leak in found if not find_name(leak.column, kept)]):
         return
     names = ",".join(leak.column for leak in leaks)
     weights = [leak.column for leak in leaks if "weight" in leak.column.casefold()]

@@ -65,8 +65,7 @@ def write_outputs(folder: Path, job: Job, predictor: Predictor, state: Any) -> N
     with replacing_all(result_files(folder), shield=uninterrupted) as paths:
         draft = {path.name: path for path in paths}
         if state is not None:
-            fixed = {"model": chosen.model_dump(), "features": settings.portable()["features"]}
-            write_archive(draft[STATE_FILE], "training state", {**state, "settings": fixed})
+            write_archive(draft[STATE_FILE], "training state", state)
         predictor.save(draft[MODEL_FILE])
         for name, text in texts.items():
             draft[name].write_text(text, encoding="utf-8")

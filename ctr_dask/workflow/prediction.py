@@ -51,7 +51,7 @@ def predict(
 ) -> Predictions:
     """Write a row for each row of a log, in order: its id columns, then its prediction.
 
-    That is a `probability`; for amounts a `prediction`; and for several classes the likeliest
+    That is a `probability`; for regression a `prediction`; and for several classes the likeliest
     `class` and a `probability_NAME` for each. A skipped bad row keeps its place, empty.
 
     Parameters
@@ -85,8 +85,8 @@ def predict(
             header = csv_records([pa.array([name]) for name in names])[0].as_py()
             files = TextFiles(drafts[:1], header.encode())
         streamed = [piece.streamed for piece in log.pieces]
-        scribe = Tasks(session.client).keep(_Scribe(predictor, ids, names, files, streamed))
-        work = log.tasks(_predict_piece, scribe, name="predict")
+        formatter = Tasks(session.client).keep(_Formatter(predictor, ids, names, files, streamed))
+        work = log.tasks(_predict_piece, formatter, name="predict")
         rows, skipped = write_in_order(session, "predict", log, work, files, drafts[1], None, check)
     return Predictions(path, rows[0], skipped, side_file if skipped else None)
 
@@ -102,7 +102,7 @@ def _names(ids: list[str], schema: Schema) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Scribe:
+class _Formatter:
     """`streamed` says of each piece whether its output may be too large to hold."""
 
     model: Predictor
@@ -130,14 +130,14 @@ class _Scribe:
         return table.take(pa.array(np.cumsum(kept) - 1, mask=~kept))
 
 
-def _predict_piece(number: int, batches: Iterable[Batch], scribe: _Scribe) -> Share:
+def _predict_piece(number: int, batches: Iterable[Batch], formatter: _Formatter) -> Share:
     rows, skipped, samples = np.zeros(1, np.int64), list[BadRow](), list[RowSample]()
 
     def written(batch: Batch) -> list[Any]:
-        table = scribe.table(batch, int(rows[0]), samples)
+        table = formatter.table(batch, int(rows[0]), samples)
         rows[0] += len(table)
         skipped.extend(batch.skipped)
-        return [csv_records(table.columns) if isinstance(scribe.files, TextFiles) else table]
+        return [csv_records(table.columns) if isinstance(formatter.files, TextFiles) else table]
 
-    segments = scribe.files.segments(map(written, batches), scribe.streamed[number])
+    segments = formatter.files.segments(map(written, batches), formatter.streamed[number])
     return Share(segments, rows, skipped, sample=samples[0])

@@ -10,7 +10,7 @@ import pytest
 from ctr_dask import InputError, profile
 from ctr_dask.features.hashing import hash_tokens
 from ctr_dask.profiling import profiler as profiles
-from ctr_dask.profiling.summaries import DistinctSketch, RowSample, Spread
+from ctr_dask.profiling.summaries import DistinctSketch, Spread, TableSample
 
 NUMBERS, TOKENS = [f"I{n}" for n in range(1, 14)], [f"C{n}" for n in range(1, 27)]
 MARKUP = "<img src=x onerror=\"document.title='ran'\">[bold]\x1b[31m"
@@ -102,8 +102,8 @@ def test_moments_survive_a_large_mean_and_empty_parts():
 
 def test_a_sample_stays_bounded_and_even_when_the_log_is_longer_than_it_seemed():
     tables = (pa.table({"part": np.full(1000, part)}) for part in range(50))
-    parts = (RowSample.of(table, 1.0, 4000, [n]) for n, table in enumerate(tables))
-    kept = reduce(RowSample.merge, parts).rows["part"].to_numpy()
+    parts = (TableSample.of(table, 1.0, 4000, [n]) for n, table in enumerate(tables))
+    kept = reduce(TableSample.merge, parts).rows["part"].to_numpy()
     assert 2500 < len(kept) <= 4000
     assert kept.mean() == pytest.approx(24.5, abs=1)
 

@@ -15,9 +15,9 @@ from ctr_dask.common.threads import one_blas_thread
 from ctr_dask.dataset.dataset import Chunks, Dataset
 from ctr_dask.errors import InputError
 from ctr_dask.families.regression.residuals import add_hashed_part
-from ctr_dask.features.design import Design, Survey
+from ctr_dask.features.design import Design, DesignStatistics
 from ctr_dask.models.least_squares import LeastSquaresSums
-from ctr_dask.scoring.regression import AmountScorer
+from ctr_dask.scoring.regression import RegressionScorer
 from ctr_dask.training.family import Candidate, Trial
 from ctr_dask.training.memory import FIXED_BYTES, require_memory
 from ctr_dask.training.problem import Problem
@@ -51,9 +51,9 @@ class _DesignSums:
     @classmethod
     def of(cls, problem: Problem, numbers_only: bool) -> "_DesignSums":
         encoding, train = problem.encoding, problem.train
-        survey = train.scan("statistics", Survey.of, encoding)
-        problem.check_labels(np.array([survey.rows]))
-        design = Design.of(survey, encoding, train.encoded.values(), dummies=not numbers_only)
+        statistics = train.scan("statistics", DesignStatistics.of, encoding)
+        problem.check_labels(np.array([statistics.rows]))
+        design = Design.of(statistics, encoding, train.encoded.values(), dummies=not numbers_only)
         # Squares are summed, merged and decomposed: eight matrices of float64 at the most.
         require_memory(
             problem.settings,
@@ -69,7 +69,7 @@ class _DesignSums:
                 f"A regression learns from {_some(wide)} block by block, so --strategy parallel "
                 "cannot be used. Leave that option out: the exact fit uses all workers anyway."
             )
-        return cls(problem, design, survey.rows, wide)
+        return cls(problem, design, statistics.rows, wide)
 
     @cached_property
     def sums(self) -> LeastSquaresSums:
@@ -82,7 +82,7 @@ class _DesignSums:
         return sums if sums and sums.weight else None
 
     def scan(
-        self, stage: str, dataset: Dataset, less: AmountScorer | None = None
+        self, stage: str, dataset: Dataset, less: RegressionScorer | None = None
     ) -> LeastSquaresSums:
         """The sums of the design's columns and the label, less what `less` predicts."""
         names = [*self.design.names, self.problem.encoding.schema.label]
@@ -90,7 +90,7 @@ class _DesignSums:
 
 
 def _sum(
-    chunks: Chunks, design: Design, names: list[str], less: AmountScorer | None
+    chunks: Chunks, design: Design, names: list[str], less: RegressionScorer | None
 ) -> LeastSquaresSums:
     def of(rows: Any, part: np.ndarray, matrix: np.ndarray) -> LeastSquaresSums:
         labels, weights = rows["label"][part], rows.get("weight")
@@ -113,12 +113,12 @@ def _fit_one(known: _DesignSums, candidate: Candidate[Any], penalised: bool, num
             model.alpha = chosen["alpha"] = _choose_strength(known, model)
     with _solving():
         w = model.fit_sums(sums).w
-    shown = scorer = AmountScorer(known.design, w, _removed(known, penalised, w))
+    shown = scorer = RegressionScorer(known.design, w, _removed(known, penalised, w))
     training = {"rows_seen": known.rows, "r2": sums.r2(w)}
     trial = Trial(candidate, known.rows, scorer, [float(sums.mean[-1])], chosen, training=training)
     if known.wide:
         trial = add_hashed_part(problem.nested(str(number)), trial)
-        shown = _with_wide_held_equal(known, model, cast(AmountScorer, trial.scorer))
+        shown = _with_wide_held_equal(known, model, cast(RegressionScorer, trial.scorer))
     notes = [_lasso_note(model)] if penalised else []
     notes += _notes(known, shown, sums.r2(w))
     return replace(trial, coefficients=shown.coefficients(), notes=notes)
@@ -143,7 +143,9 @@ def _removed(known: _DesignSums, penalised: bool, w: np.ndarray) -> np.ndarray:
     return removed
 
 
-def _with_wide_held_equal(known: _DesignSums, model: Any, scorer: AmountScorer) -> AmountScorer:
+def _with_wide_held_equal(
+    known: _DesignSums, model: Any, scorer: RegressionScorer
+) -> RegressionScorer:
     """The scorer, with the coefficients to report: fitted to what the wide columns leave.
 
     The exact fit credits a named column with the effect of any wide one that goes with it. The
@@ -183,7 +185,7 @@ def _choose_strength(known: _DesignSums, model: Any) -> float:
     return alphas[int(np.argmin([loss(w) for w, _ in path]))]
 
 
-def _notes(known: _DesignSums, scorer: AmountScorer, r2: float) -> Iterator[str]:
+def _notes(known: _DesignSums, scorer: RegressionScorer, r2: float) -> Iterator[str]:
     if scorer.hashed is not None:
         yield (
             f"There are too many values in {_some(known.wide)} to name, so a hashed part of the "

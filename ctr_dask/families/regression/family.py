@@ -5,11 +5,11 @@ from typing import Any
 
 from ctr_dask import models
 from ctr_dask.settings import Settings
-from ctr_dask.training.family import Batch, Candidate, Params, Trial
+from ctr_dask.training.family import BatchFamily, Candidate, Params, Trial
 from ctr_dask.training.problem import Problem
 
 
-class LeastSquares(Batch):
+class LeastSquares(BatchFamily):
     """It has nothing to search, and LASSO chooses its strength along its own path."""
 
     name = "linear"

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from ctr_dask.features.rows import Rows
-from ctr_dask.scoring.regression import AmountScorer
+from ctr_dask.scoring.regression import RegressionScorer
 from ctr_dask.scoring.scorers import MatrixScorer, Scorer
 from ctr_dask.selection.search import fit
 from ctr_dask.training.epochs import ROWS_FOR_EPOCHS
@@ -44,7 +44,7 @@ class HashedPart(Streaming):
 
 def add_hashed_part(problem: Problem, trial: Trial) -> Trial:
     """The exact fit with a hashed part on top, unless that does worse on held-out rows."""
-    exact = cast(AmountScorer, trial.scorer)
+    exact = cast(RegressionScorer, trial.scorer)
     if problem.validation is None and problem.settings.train.epochs is None and _is_small(problem):
         # For want of other rows, a fold of the training rows chooses the rate and the epochs.
         rehearsed = add_hashed_part(Problem(problem.settings, *problem.train.fold(0, FOLDS)), trial)
@@ -90,7 +90,7 @@ def _candidates(problem: Problem, candidate: Candidate[Any]) -> list[Candidate[A
     return [Candidate(family, params | {"learning_rate": rate}) for rate in rates]
 
 
-def _residuals(exact: AmountScorer, rows: Rows) -> Rows:
+def _residuals(exact: RegressionScorer, rows: Rows) -> Rows:
     """The rows as a `Featurizer` reads them, labelled with `exact`'s errors."""
     residuals = exact.for_hashing(rows)
     residuals.records["label"] -= exact.margins(rows, np.arange(len(rows)))[:, 0]

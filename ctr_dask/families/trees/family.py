@@ -8,14 +8,14 @@ from ctr_dask.families.online import ABOVE, FTRL, AdaGrad
 from ctr_dask.families.sgd import SGD
 from ctr_dask.settings import Settings
 from ctr_dask.settings.tune import Range
-from ctr_dask.training.family import Batch, Candidate, Params, Streaming, Trial
+from ctr_dask.training.family import BatchFamily, Candidate, Params, Streaming, Trial
 from ctr_dask.training.problem import Problem
 
 BELOW = Range(low=0.5, high=1.0, log=True, steps=2)
 LINEAR = {family.name: family for family in (SGD(), AdaGrad(), FTRL())}
 
 
-class DecisionTree(Batch):
+class DecisionTree(BatchFamily):
     name = "tree"
     space: ClassVar = {"max_depth": Range(low=0.25, high=1.0, log=False, steps=4), "l2": ABOVE}
 

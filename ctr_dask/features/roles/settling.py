@@ -86,7 +86,7 @@ class Doubts:
 
 def settle_roles(sample: Rows, doubts: Doubts) -> list[Choice]:
     """A role for every guess, from a shuffled sample of training rows."""
-    evidence, choices = _Sample(sample, doubts), list[Choice]()
+    evidence, choices = _Evidence(sample, doubts), list[Choice]()
     confirmed = defaultdict(list)
     for guess in doubts.guesses:
         found = list(evidence.choices(guess)) if len(sample) else []
@@ -96,10 +96,10 @@ def settle_roles(sample: Rows, doubts: Doubts) -> list[Choice]:
     return choices + [Choice(f"columns.{s}", names, AS_IT_SEEMED) for s, names in confirmed.items()]
 
 
-class _Sample:
+class _Evidence:
     def __init__(self, rows: Rows, doubts: Doubts) -> None:
         self.rows, self.doubts, self.table = rows, doubts, doubts.encoding.table(rows)
-        self.amounts = doubts.encoding.schema.task == "regression"
+        self.regression = doubts.encoding.schema.task == "regression"
 
     @cached_property
     def labels(self) -> Labels:
@@ -186,7 +186,7 @@ class _Sample:
         if guess.declared and (whole or len(np.unique(known)) <= MOST_FRACTIONS):
             yield _role("category", name, "Its type says that these are categories.")
             return
-        sentinels = patterns.find_sentinels(known, nines_only=self.amounts)
+        sentinels = patterns.find_sentinels(known, nines_only=self.regression)
         missing = np.isin(numbers, sentinels)
         roles = self._of_integers(guess, np.where(missing, np.nan, numbers)) if whole else []
         yield from roles
@@ -198,7 +198,7 @@ class _Sample:
         """Nothing, unless another reading than the guessed one clearly predicts better."""
         name, is_number = guess.column.name, guess.column.role == "number"
         # People read a regression's coefficients, and say themselves which columns get dummies.
-        if self.amounts or not self.labels.enough:
+        if self.regression or not self.labels.enough:
             return []
         zero = zero_of(pa.chunked_array([pa.array(numbers, from_pandas=True)]))
         integers = Integers.of(numbers - zero)
