@@ -65,8 +65,8 @@ class Predictor:
         Returns
         -------
         ndarray
-            Each row's probability of a click, or a regression's value; or of shape (rows, classes), the
-            probability of each of `schema.classes`.
+            Each row's probability of a click, or a regression's value; or of shape
+            (rows, classes), the probability of each of `schema.classes`.
         """
         from ctr_dask.logs.frames import conform
 
