@@ -1,5 +1,6 @@
 """What a kind of model must answer, so that nothing else guesses from its name or attributes."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from ctr_dask.scoring.scorers import EstimatorScorer, Scorer
 from ctr_dask.settings import Settings
 from ctr_dask.settings.tune import Range
 from ctr_dask.training.learner import Learner, learned_arrays
+from ctr_dask.training.memory import Extent
 from ctr_dask.training.parallel.merging import Merger
 from ctr_dask.training.problem import Problem, State
 from ctr_dask.training.recipe import Recipe
@@ -37,6 +39,8 @@ class Family(ABC):
         The estimator's parameters that are no settings.
     saves
         Whether arrays can hold a model in training, so that it can resume.
+    most_fields, to_shrink
+        How many feature columns it can take, and what to do where fewer bits would not fit either.
     """
 
     name: str
@@ -44,6 +48,8 @@ class Family(ABC):
     space: ClassVar[Mapping[str, Range]] = {}
     set_by_training: ClassVar[frozenset[str]] = frozenset()
     saves: ClassVar[bool] = True
+    most_fields: float = math.inf
+    to_shrink = "Leave numeric columns out with columns.ignore"
 
     @abstractmethod
     def new(self, params: Params, course: bool) -> Any:
@@ -69,6 +75,10 @@ class Family(ABC):
     def check(self, params: Params, settings: Settings) -> None:
         """Refuse what cannot work now, rather than after reading the log."""
         self.build(params)
+
+    def most_bytes(self, params: Params, extent: Extent, settings: Settings) -> int:
+        """How large the model can get. This suits a weight and an accumulator a column."""
+        return 8 * extent.outputs * extent.n_columns
 
     def default_space(self, settings: Settings) -> Space:
         space: Space = {}

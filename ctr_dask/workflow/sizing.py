@@ -35,7 +35,8 @@ def sized(settings: Settings, candidates: Candidates, extent: Extent, continued:
         # By the usual memory, since nothing in [cluster] may change a model.
         bits = most_bits(USUAL_MEMORY) or FEWEST_BITS
         settings = load_settings(settings, {"features.bits": bits})
-    family, fitting = candidates[0].family, most_bits(settings.cluster.memory)
+    largest = max(candidates, key=lambda c: c.family.most_bytes(c.params, extent, settings))
+    family, fitting = largest.family, most_bits(settings.cluster.memory)
     remedy = f"Lower features.bits to {fitting}" if fitting else family.to_shrink
     if settings.train.grid:
         remedy += ", or try fewer values in train.grid"
