@@ -77,9 +77,11 @@ class TextPiece(Piece):
     def windows(self) -> list[Piece]:
         return windows_of(self, self.file, self.file.size, max(self.blocksize, LOOK_AHEAD))
 
+    def file_layout(self) -> Layout:
+        return self.layout if self.own_layout else self.layout.of(self.file)
+
     def _parser(self, reading: Reading) -> Parser:
-        layout = self.layout if self.own_layout else self.layout.of(self.file)
-        return Parser(self.file, layout, reading)
+        return Parser(self.file, self.file_layout(), reading)
 
     def _blocks(self, layout: Layout) -> Generator[tuple[bytes, Callable[[], int], int]]:
         """Whole records, a way to count the lines above them, and their offset in the file."""
