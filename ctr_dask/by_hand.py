@@ -15,8 +15,9 @@ from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ctr_dask.dataset.dataset import SAMPLE_ROWS, Dataset
+from ctr_dask.dataset.dataset import Dataset
 from ctr_dask.dataset.frames import FrameSource
+from ctr_dask.dataset.source import SAMPLE_ROWS
 from ctr_dask.dataset.split import PART_NAMES, Splitter, split_columns
 from ctr_dask.errors import InputError
 from ctr_dask.families.sgd import RATE_DECAY, SGD

@@ -26,6 +26,15 @@ def log(tmp_path_factory):
 
 
 @pytest.fixture
+def small_is_large(monkeypatch):
+    """A few thousand rows get sampled statistics, and are learned straight from their text."""
+    limits = {"LARGE_LOG": 2000, "FEWEST_ROWS": 1000, "FEWEST_OF_A_CLASS": 100}
+    for name, value in limits.items():
+        monkeypatch.setattr(f"ctr_dask.training.statistics.{name}", value)
+    monkeypatch.setattr("ctr_dask.workflow.sources.SMALLEST_FILE", 0)
+
+
+@pytest.fixture
 def cli(capsys):
     """Run the command in this process: cli("run", path, ...) gives status, stdout and stderr."""
     from ctr_dask.cli import dispatch

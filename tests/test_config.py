@@ -54,7 +54,7 @@ def test_values_as_people_type_them(assignment, section, key, value):
         ({"train.epoch": 3}, "Unknown setting 'train.epoch'. Did you mean 'train.epochs'"),
         ({"epochs": 3}, "Did you mean 'train.epochs'"),
         ({"train.epochs": 0}, "train.epochs: .* but got 0"),
-        ({"split.column": "day"}, "needs both `column` and `test_after`"),
+        ({"split.test_after": 3}, "needs both `column` and `test_after`"),
         ({"evaluate.budget": 5}, "give both"),
     ],
 )

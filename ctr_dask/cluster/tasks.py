@@ -45,6 +45,11 @@ class Tasks:
         key = f"{name}-{uuid.uuid4().hex}"
         return self.client.submit(func, *args, key=key, priority=rank, workers=on and [on])
 
+    def compute(self, task: Any, on: str, rank: int = 0) -> Future:
+        """Run a `Delayed`, such as a DataFrame's partition, on the worker `on`."""
+        self.relied_on.add(on)
+        return self.client.compute(task, optimize_graph=False, workers=[on], priority=rank)
+
     def share(self, value: Any, on: str | None = None) -> Future:
         """Send a large value to the cluster once, for many tasks to use."""
         if on:

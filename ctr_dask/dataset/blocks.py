@@ -1,9 +1,11 @@
 """Which rows of a log go together. It depends on row counts and the seed, never on files."""
 
+from itertools import pairwise
+
 import numpy as np
 
 STRATA = 128
-SAMPLE_SLICES = 512
+SLICE_ROWS, FEWEST_SLICES, MOST_SLICES = 256, 512, 4096  # Of a sample.
 
 
 def mixed_blocks(n_rows: int, n_blocks: int, seed: int, epoch: int) -> np.ndarray:
@@ -34,10 +36,27 @@ def spread_sample(n_rows: int, wanted: float) -> np.ndarray:
     """
     if wanted >= n_rows:
         return np.array([[0, n_rows]])
-    edges = _edges(n_rows, SAMPLE_SLICES)
+    edges = _edges(n_rows, int(np.clip(wanted // SLICE_ROWS, FEWEST_SLICES, MOST_SLICES)))
     sizes = np.ceil(np.diff(edges) * wanted / n_rows).astype(np.int64)
     starts = edges[:-1] + (np.diff(edges) - sizes) // 2
     return np.column_stack([starts, starts + sizes])
+
+
+def cut(ranges: np.ndarray, most: int) -> list[np.ndarray]:
+    """The same rows, in equal parts of at most `most`.
+
+    Examples
+    --------
+    >>> [part.tolist() for part in cut(np.array([[0, 4], [10, 12]]), most=4)]
+    [[[0, 3]], [[3, 4], [10, 12]]]
+    """
+    ends = np.cumsum(np.diff(ranges))
+    counted = np.column_stack([ends - np.diff(ranges)[:, 0], ends])
+    parts = []
+    for bounds in pairwise(_edges(int(ends[-1]), -(-int(ends[-1]) // most))):
+        part = counted.clip(*bounds) + ranges[:, :1] - counted[:, :1]
+        parts.append(part[part[:, 0] < part[:, 1]])
+    return parts
 
 
 def _edges(n_rows: int, n_slices: int) -> np.ndarray:

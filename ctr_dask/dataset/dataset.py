@@ -9,13 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from ctr_dask.dataset.filters import Downsampling, Filter, Folds, Parts, picked
-from ctr_dask.dataset.source import EncodedLog, Loader, Plan, Source
+from ctr_dask.dataset.source import EncodedLog, Loader, Plan, Source, sample_rows
 from ctr_dask.dataset.split import FOLDING, ORDERING, Splitter, scatter
 from ctr_dask.features.rows import Rows
 
 Chunks = Iterator[tuple[Rows, np.ndarray]]
 Transform = Callable[[Rows], Rows]
-SAMPLE_ROWS, SAMPLE_BYTES = 1 << 17, 24 << 20
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ class Dataset:
 
         The sample is shuffled `Rows`, and stays on the cluster.
         """
-        wanted = rows or min(SAMPLE_ROWS, SAMPLE_BYTES // self.source.encoding.dtype.itemsize)
+        wanted = rows or sample_rows(self.source.encoding)
         task = partial(_on_sample, self._reader, func, args)
         return self.source.on_sample(stage, task, self.filters, wanted)
 

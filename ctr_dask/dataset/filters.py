@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ctr_dask.dataset.split import THINNING, Splitter, among_first
+from ctr_dask.dataset.split import THINNING, TRAIN, Splitter, among_first
 from ctr_dask.features.rows import Rows
 
 
@@ -30,8 +30,8 @@ class Parts:
     @property
     def share(self) -> float:
         settings = self.splitter.settings
-        ratios = (0 if settings.column else settings.ratios[part] for part in self.parts)
-        return sum(ratios) / sum(settings.ratios)
+        share = sum(settings.ratios[part] for part in self.parts) / sum(settings.ratios)
+        return share if settings.test_after is None else 0.0
 
     def keeps(self, rows: Rows) -> np.ndarray:
         parts = self.splitter.parts(rows.positions, rows.get("key"), rows.get("moment"))
@@ -80,6 +80,13 @@ class AnyOf:
 
     def keeps(self, rows: Rows) -> np.ndarray:
         return np.logical_or.reduce([_all_keep(filters, rows) for filters in self.each])
+
+
+def holds_training_rows(filters: Sequence[Filter]) -> bool:
+    """Whether `filters` may keep a row of the split's training part."""
+    parts = (TRAIN in each.parts for each in filters if isinstance(each, Parts))
+    either = (any(map(holds_training_rows, f.each)) for f in filters if isinstance(f, AnyOf))
+    return all(parts) and all(either)
 
 
 def picked(filters: Sequence[Filter], rows: Rows) -> np.ndarray:

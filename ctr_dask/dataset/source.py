@@ -11,10 +11,11 @@ import numpy as np
 from distributed import Future, KilledWorker
 from distributed.comm import CommClosedError
 
+from ctr_dask.checks.sketch import Sketch
 from ctr_dask.cluster.session import Session
 from ctr_dask.cluster.tasks import Tasks, WorkLostError, ahead
 from ctr_dask.dataset.blocks import spread_sample
-from ctr_dask.dataset.filters import Filter
+from ctr_dask.dataset.filters import Filter, Parts
 from ctr_dask.dataset.store import PieceMissingError
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
@@ -29,6 +30,7 @@ OnChunks = Callable[[Iterator[Rows]], Any]
 
 LOSSES = (PieceMissingError, WorkLostError, CancelledError, KilledWorker, CommClosedError)
 MOST_LOSSES = 8
+SAMPLE_ROWS, SAMPLE_BYTES = 1 << 17, 24 << 20
 
 
 class Source(Protocol):
@@ -50,10 +52,19 @@ class EncodedLog(ABC):
 
     n_rows: int
     n_skipped = 0
+    sketched = True  # Whether all rows have been seen, so that the `sketch` costs nothing.
 
     def __init__(self, session: Session, log: Log, encoding: Encoding) -> None:
         self.session, self.log, self.encoding = session, log, encoding
         self.tasks, self.identity = Tasks(session.client), _identity(log)
+
+    @property
+    @abstractmethod
+    def sketch(self) -> Sketch:
+        """The summary of all rows that the checks need."""
+
+    def hold_out(self, rule: Parts) -> None:  # noqa: B027
+        """Say which rows will be scored, once the count of rows has settled the split."""
 
     @abstractmethod
     def blocks(self, plan: Plan, task: Callable[..., Any], filters: Filters, shared: Any) -> Loader:
@@ -111,6 +122,10 @@ class EncodedLog(ABC):
 
         return self.recovering(attempt)
 
+    def readers(self, trainer: str) -> list[str]:
+        """The workers that take turns at making blocks for the one that trains."""
+        return [trainer]
+
     def workers_by_rows(self, ranges: np.ndarray) -> list[str]:
         """All workers. The one with most of these rows comes first, since those need not travel."""
         held = self.rows_by_worker(ranges)
@@ -142,6 +157,11 @@ class EncodedLog(ABC):
 
 def _call(rows: Rows, task: Callable[[Rows], Any]) -> Any:
     return task(rows)
+
+
+def sample_rows(encoding: Encoding) -> int:
+    """The size of the usual sample."""
+    return min(SAMPLE_ROWS, SAMPLE_BYTES // encoding.dtype.itemsize)
 
 
 def digest(text: str) -> str:

@@ -1,12 +1,13 @@
 """Which rows train a model, which choose among models, and which judge the chosen one."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 
 from ctr_dask.common.jit import kernel
+from ctr_dask.dataset.times import CutOffs, TimeCounts
 from ctr_dask.errors import InputError
 from ctr_dask.logs.schema import Schema
 from ctr_dask.settings import SplitSettings
@@ -44,11 +45,26 @@ def among_first(hashes: np.ndarray, share: float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Splitter:
-    """Assigns rows to parts. `total` is the log's row count, which only "the last rows" needs."""
+    """Assigns rows to parts.
+
+    Attributes
+    ----------
+    total, found
+        For a split by time that names no cut-off: the log's row count, and the cut-offs that its
+        times give. Without those, the last rows are held out.
+    """
 
     settings: SplitSettings
     seed: int
     total: int = 0
+    found: CutOffs | None = None
+
+    @property
+    def needs_times(self) -> bool:
+        return self.settings.by == "time" and self.settings.test_after is None
+
+    def at_times(self, times: TimeCounts) -> "Splitter":
+        return replace(self, found=times.result(self.settings.ratios))
 
     def parts(
         self,
@@ -59,7 +75,7 @@ class Splitter:
         """`TRAIN`, `VALIDATION` or `TEST` for each row."""
         settings = self.settings
         train, validation, test = (ratio / sum(settings.ratios) for ratio in settings.ratios)
-        if settings.by == "time" and moments is None:
+        if self.needs_times and self.found is None:
             held_out = positions >= round(self.total * train)
             tested = positions >= self.total - round(self.total * test)
             return np.where(tested, TEST, held_out).astype(np.uint8)
@@ -67,28 +83,36 @@ class Splitter:
         if moments is None:
             kept = among_first(hashes, train).view(np.uint8)
             return TEST - kept - among_first(hashes, 1 - test).view(np.uint8)
-        if settings.validation_after is None:
-            held_out = ~among_first(hashes, train / (train + validation))
-        else:
-            held_out = moments > as_moment(settings.validation_after)
-        return np.where(moments > as_moment(settings.test_after), TEST, held_out).astype(np.uint8)
+        first, second = self.found or map(
+            as_moment, (settings.validation_after, settings.test_after)
+        )
+        held_out = (
+            ~among_first(hashes, train / (train + validation)) if first is None else moments > first
+        )
+        return np.where(moments > second, TEST, held_out).astype(np.uint8)
 
     def hashes(self, positions: np.ndarray, keys: np.ndarray | None, stream: int) -> np.ndarray:
         return scatter(positions if keys is None else keys.astype(np.int64), self.seed, stream)
 
 
-def as_moment(cut_off: datetime | float | None) -> float:
+def as_moment(cut_off: datetime | float | None) -> Any:
     """A cut-off on the scale of `encoding.moments`. Times without a zone count as UTC."""
     if isinstance(cut_off, datetime):
         return cut_off.replace(tzinfo=cut_off.tzinfo or UTC).timestamp()
-    return math.inf if cut_off is None else cut_off
+    return cut_off
 
 
 def split_columns(settings: SplitSettings, schema: Schema) -> tuple[tuple[str, ...], str | None]:
     """The log's own names for the key columns and the time column of a split."""
     keys = tuple(find_column(schema, name, "split.keys") for name in settings.keys)
     if settings.column is None:
-        return keys, None
+        times = schema.named("time") if settings.by == "time" else []
+        if len(times) > 1:
+            raise InputError(
+                f"The log has several time columns: {', '.join(times)}. Name the one that says "
+                f"when a row was logged, as in --set split.column={times[0]}."
+            )
+        return keys, next(iter(times), None)
     name = find_column(schema, settings.column, "split.column")
     cut_offs = [c for c in (settings.validation_after, settings.test_after) if c is not None]
     wanted = {"time": datetime, "number": float}.get(schema[name].role)

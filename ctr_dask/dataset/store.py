@@ -11,9 +11,9 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -71,7 +71,7 @@ def write_piece(
     Until it is whole, it lies in `drafts`, which must be on the same disk as `folder`. Only a piece
     that leaves `drafts` outlives the session, so only it gets a checksum and a private folder.
     """
-    try:
+    with writing_in(folder):
         paths = [folder / (name + suffix) for suffix in SUFFIXES]
         with replacing_all(paths, within=drafts or folder) as (*_, draft):
             receipt = _write_files(draft, batches, encoding, log_rows)
@@ -81,11 +81,18 @@ def write_piece(
                     folder.chmod(0o700)
             with _create(draft) as file:
                 file.write(json.dumps(vars(receipt)).encode())
+    return receipt
+
+
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """Put a full disk into words."""
+    try:
+        yield
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise InputError(f"Cannot write in {folder}: {error.strerror}. {MAKE_ROOM}") from None
-    return receipt
 
 
 def _write_files(stem: Path, batches: Iterable[Any], encoding: Encoding, log_rows: int) -> Receipt:

@@ -8,9 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from itertools import accumulate, zip_longest
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,43 +16,21 @@ from distributed import Future, get_worker
 
 from ctr_dask.checks.sketch import Sketch
 from ctr_dask.cluster.checks import VERSION
-from ctr_dask.cluster.session import Session, Stage, scratch_folder
+from ctr_dask.cluster.session import Session, Stage
 from ctr_dask.dataset import store
 from ctr_dask.dataset.filters import picked
-from ctr_dask.dataset.source import EncodedLog, Filters, Loader, OnChunks, Plan, Result, digest
+from ctr_dask.dataset.folder import StoreFolder
+from ctr_dask.dataset.source import EncodedLog, Filters, Loader, OnChunks, Plan, digest
 from ctr_dask.dataset.store import Receipt, Span
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.rows import Rows
 from ctr_dask.logs.log import Log
-from ctr_dask.settings.cluster import ClusterSettings
 
 SMALLEST_TASK, LARGEST_TASK = 1 << 16, 1 << 21
 LARGEST_TRAVELLING = 1 << 19
 CHUNK_BYTES = 4 << 20
 PIECE_ROWS = 1 << 40  # More than any piece has.
-
-
-@dataclass(frozen=True)
-class StoreFolder:
-    """Where each worker keeps its pieces."""
-
-    scratch_name: str
-    scratch: Path | None
-    cache: Path | None
-    cache_size: int
-
-    def folder(self) -> Path:
-        """This worker's folder. Only a task can ask."""
-        return self.drafts().parent if self.cache else self.drafts()
-
-    def drafts(self) -> Path:
-        """A folder on the same disk that goes with the session, as does the cache's excess."""
-        if not self.cache:
-            return scratch_folder(self.scratch_name, self.scratch)
-        pieces = self.cache.expanduser() / "pieces"
-        trim = partial(store.trim, pieces, self.cache_size)
-        return scratch_folder(self.scratch_name, pieces, afterwards=trim)
 
 
 @dataclass(frozen=True)
@@ -101,14 +77,11 @@ class StoredLog(EncodedLog):
     Dask knows nothing of the files, so this keeps track of which worker has which.
     """
 
-    def __init__(
-        self, session: Session, log: Log, encoding: Encoding, cluster: ClusterSettings
-    ) -> None:
+    def __init__(self, session: Session, log: Log, encoding: Encoding) -> None:
         super().__init__(session, log, encoding)
-        cache = cluster.cache if self.identity else None
+        cache = session.settings.cache if self.identity else None
         self.log = log if cache else log.bundled()  # A cache is kept by file.
-        folders = _anchored(cluster.scratch), _anchored(cache)
-        self.place = StoreFolder(session.scratch_name, *folders, int(cluster.cache_size))
+        self.place = StoreFolder.of(session, cache)
         how = json.dumps([VERSION, store.STORE_VERSION, asdict(encoding)])
         marks = (piece.fingerprint or uuid.uuid4().hex for piece in self.log.pieces)
         self.names = [f"piece-{digest(how + mark)}" for mark in marks]
@@ -122,9 +95,13 @@ class StoredLog(EncodedLog):
         self.n_skipped = sum(receipt.skipped for receipt in self.receipts.values())
         if self._sketch is None:
             raise InputError(f"{log.name} has no rows that can be used.")
-        self.sketch: Sketch = self._sketch
         positions = self.sketch.contents.rows.positions
         positions[:] = np.take(self.firsts, positions // PIECE_ROWS) + positions % PIECE_ROWS
+
+    @property
+    def sketch(self) -> Sketch:
+        assert self._sketch is not None
+        return self._sketch
 
     def blocks(self, plan: Plan, task: Callable[..., Any], filters: Filters, shared: Any) -> Loader:
         def load(number: int, on: str) -> Future:
@@ -190,15 +167,10 @@ class StoredLog(EncodedLog):
         for number in sorted(n for n, receipt in self.receipts.items() if receipt.skipped):
 
             def fetch(number: int = number) -> list[list[Any]]:
-                call = _in_folder, self.place, store.read_skipped, self.names[number]
+                call = self.place.call, store.read_skipped, self.names[number]
                 return self.tasks.fetch(self.tasks.submit("read", *call, on=self.homes[number]))
 
             yield from self.recovering(fetch)
-
-    def _on_each_worker(self, func: Callable[..., Any], *args: Any) -> dict[str, Any]:
-        call = partial(_in_folder, self.place, func, *args)
-        futures = {w: self.tasks.submit("store", call, on=w) for w in self.session.workers()}
-        return {worker: self.tasks.fetch(future) for worker, future in sorted(futures.items())}
 
     def _built(self) -> int:
         return len(self.receipts)
@@ -206,7 +178,7 @@ class StoredLog(EncodedLog):
     def _rebuild(self) -> None:
         self.homes, first = {}, not self.receipts
         if self.place.cache or not first:
-            found = self._on_each_worker(store.find_pieces, frozenset(self.names))
+            found = self.place.on_each_worker(self, store.find_pieces, frozenset(self.names))
             for number, name in enumerate(self.names):
                 if holders := [worker for worker, pieces in found.items() if name in pieces]:
                     home = holders[number % len(holders)]
@@ -218,8 +190,8 @@ class StoredLog(EncodedLog):
         share = rows * self.encoding.dtype.itemsize // len(self.session.workers())
         if self.place.cache and first:  # Only once, or two runs could evict each other for ever.
             room = self.place.cache_size - share
-            self._on_each_worker(store.trim, room, frozenset(self.names))
-        self._on_each_worker(store.check_room, share)
+            self.place.on_each_worker(self, store.trim, room, frozenset(self.names))
+        self.place.on_each_worker(self, store.check_room, share)
         with self.session.stage("encode", rows=rows) as stage, self._counting(stage) as count:
             streamed = frozenset(n for n in missing if self.log.pieces[n].streamed)
             # Shared, since every task would otherwise carry the name of every piece.
@@ -305,12 +277,3 @@ def _followed(number: int, batches: Iterable[Any], place: StoreFolder) -> Iterat
         yield batch
         rows += len(batch.table)
         get_worker().log_event(place.scratch_name, [number, rows])
-
-
-def _anchored(folder: Path | None) -> Path | None:
-    """A path that does not depend on a worker's working directory. `~` is the worker's home."""
-    return folder.absolute() if folder and not str(folder).startswith("~") else folder
-
-
-def _in_folder(place: StoreFolder, func: Callable[..., Result], *args: Any) -> Result:
-    return func(place.folder(), *args)

@@ -39,6 +39,8 @@ def preconditioner(statistics: TrainingStatistics) -> np.ndarray | None:
         return None
     shares = statistics.label_weights / statistics.label_weights.sum()
     factors = statistics.counts.astype(np.float32)
+    if statistics.share < 1:  # A column that the sample missed is rare, not absent.
+        factors += np.float32(0.5 / statistics.share)
     factors *= np.float32(max(shares.prod(), 1e-4) / USUAL_VARIANCE)
     factors += np.float32(PRIOR_COUNT)
     factors *= np.float32(max(1.0, statistics.featurizer.width / USUAL_WIDTH))

@@ -78,9 +78,7 @@ class Log:
 
     def frame(self) -> dd.DataFrame:
         """The rows as a lazy DataFrame of Arrow-backed columns."""
-        return self._frame(
-            [window for piece in self.pieces for window in piece.windows()], _Read.run
-        )
+        return self._frame([w for piece in self.pieces for w in piece.windows()], _Read.run)
 
     def tasks(
         self, func: Callable[..., Any], *args: Any, name: str, only: Sequence[int] | None = None
@@ -203,14 +201,20 @@ def _read(
 ) -> pd.DataFrame:
     batches = list(_attach(piece, rows).batches(reading))
     frame = _to_pandas(_concat((batch.table for batch in batches), reading), kind)
+    if (positions := piece.positions()) is not None:
+        frame.index = pd.Index(positions, copy=False)
     if skipped := _Skipped(row for batch in batches for row in batch.skipped):
         frame.attrs["skipped"] = skipped
     return frame
 
 
+def to_table(partition: pd.DataFrame) -> pa.Table:
+    """A partition's own Arrow columns, without a copy."""
+    return pa.table({name: series.array.__arrow_array__() for name, series in partition.items()})
+
+
 def _from_partition(func: Callable[..., Any], number: int, frame: pd.DataFrame, *args: Any) -> Any:
-    table = pa.table({name: series.array.__arrow_array__() for name, series in frame.items()})
-    return func(number, iter([Batch(table, list(frame.attrs.get("skipped", ())))]), *args)
+    return func(number, iter([Batch(to_table(frame), list(frame.attrs.get("skipped", ())))]), *args)
 
 
 def _from_piece(

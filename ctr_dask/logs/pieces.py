@@ -73,6 +73,10 @@ class Piece(ABC):
         """
         return self
 
+    def positions(self) -> np.ndarray | None:
+        """Each row's place in the log, if that is known before reading."""
+        return None
+
     def windows(self) -> "list[Piece]":
         """Pieces of bounded size with the same rows."""
         return [self]

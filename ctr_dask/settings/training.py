@@ -27,10 +27,12 @@ class SplitSettings(Section):
     )
     column: str | None = Field(
         default=None,
-        description="The column that a split by time cuts. Without one, the file's order.",
+        description="The column that a split by time cuts. By default the log's time column, "
+        "or without one the file's order.",
     )
     test_after: CutOff | None = Field(
-        default=None, description="Later rows of `column` are test rows."
+        default=None,
+        description="Later rows of `column` are test rows. By default `ratios` decide.",
     )
     validation_after: CutOff | None = Field(
         default=None,
@@ -46,9 +48,9 @@ class SplitSettings(Section):
     def _consistent(self) -> Self:
         if not self.ratios[0]:
             raise ValueError("the first of `ratios`, the training share, must be above 0")
-        if (self.column is None) != (self.test_after is None):
+        if self.column is None and self.test_after is not None:
             raise ValueError("a split at a cut-off needs both `column` and `test_after`")
-        if self.validation_after is not None and self.column is None:
+        if self.validation_after is not None and self.test_after is None:
             raise ValueError("`validation_after` needs `column` and `test_after`")
         if (self.by == "time" and self.keys) or (self.by == "row" and self.column):
             raise ValueError("choose either a split by rows or keys, or a split by time")

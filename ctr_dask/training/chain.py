@@ -24,7 +24,7 @@ from ctr_dask.training.statistics import TrainingStatistics
 BLOCK_VALUES = 1 << 23  # 64 MiB of matrix: each partial_fit has a cost of its own to spread.
 BLOCK_BYTES = 48 << 20  # Of stored rows read, of which few may be training rows.
 FEWEST_BLOCKS = 8
-MOST_AHEAD = 6
+MOST_AHEAD = 8
 PAUSE_SHARE = 0.05  # The most time that snapshots may take from training, unless asked for more.
 
 
@@ -72,6 +72,7 @@ class Feed:
             tasks.submit("train", copy.deepcopy, tasks.share(learner, on=home), on=home, rank=2)
             for learner, home in zip(learners, homes, strict=True)
         ]
+        readers = source.readers(homes[0])
         recipe, deadline = tasks.share(self.recipe), time.monotonic() + seconds
 
         @lru_cache(1)
@@ -82,7 +83,7 @@ class Feed:
         def steps() -> Iterator[list[Future]]:
             for step in range(learners[0].step, stop):
                 epoch, number = divmod(step, self.n_blocks)
-                block = loader(epoch)(number, homes[0])
+                block = loader(epoch)(number, readers[step % len(readers)])
                 links[:] = [
                     tasks.submit("train", _learn, link, block, step, self.n_blocks, on=home, rank=2)
                     for link, home in zip(links, homes, strict=True)
@@ -95,7 +96,9 @@ class Feed:
                 if time.monotonic() >= deadline:
                     return
 
-        for news, *others in ahead(steps(), min(MOST_AHEAD, max(2, threads[homes[0]]))):
+        for news, *others in ahead(
+            steps(), min(MOST_AHEAD, max(2, threads[homes[0]], len(readers)))
+        ):
             for link in others:
                 tasks.finish(link)
             progress.show(*tasks.fetch(news))

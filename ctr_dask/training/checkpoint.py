@@ -48,14 +48,18 @@ class Checkpoint:
         """Whether 0.1.0 began the job, which must then go on reading its log in that way."""
         return self.exists() and read_archive(self._path, "checkpoint")["job"]["verbatim"]
 
+    def fits(self) -> bool:
+        """Whether `load` will succeed."""
+        if not (self.resume and self.exists()):
+            return True
+        return not _changes(read_archive(self._path, "checkpoint")["job"], self.job)
+
     def load(self) -> Any:
         """The saved progress, or None if training is to start from the beginning."""
         if not (self.resume and self.exists()):
             return None
         saved = read_archive(self._path, "checkpoint")
-        if changes := _changed_settings(saved["job"], self.job) or _changed_data(
-            saved["job"], self.job
-        ):
+        if changes := _changes(saved["job"], self.job):
             raise InputError(
                 f"Cannot resume from {self._path}: {'; '.join(changes)}. "
                 "Leave out --resume to start afresh."
@@ -72,6 +76,10 @@ class Checkpoint:
     @property
     def _path(self) -> Path:
         return Path(self.folder or "") / f"checkpoint-{self.name}.ctr"
+
+
+def _changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return _changed_settings(then, now) or _changed_data(then, now)
 
 
 def _changed_settings(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
@@ -92,7 +100,7 @@ def _changed_data(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     changes = []
     for role in sorted(then["data"].keys() | now["data"].keys()):
         old, new = (job["data"].get(role, {}) for job in (then, now))
-        if old.get("identity") != new.get("identity"):
+        if any(old.get(mark) != new.get(mark) for mark in ("identity", "rows")):
             changes.append(
                 f"the {role} data ({shown(new)}) is not what it was ({shown(old)}), "
                 "by its files' names, sizes or times"

@@ -28,6 +28,8 @@ from ctr_dask.workflow.job import Job
 def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
     """The predictor, with its `results`, and the state that continued training needs."""
     problem, settings = job.problem, job.problem.settings
+    if not job.logs[0].sketched:  # Only training has shown all of the rows.
+        job.check_copies()
     link = trial.link(problem)
     earlier = job.request.earlier.predictor if job.request.earlier else None
     # A short log may lack a class, which the model has not forgotten.
@@ -120,7 +122,7 @@ def _score(job: Job, trial: Trial, link: Link, judge: Judge, threshold: float | 
     if problem.settings.input.bad_rows == "skip":
         rows["skipped"] = sum(log.n_skipped for log in job.logs)
     for name in [name for name in summaries if not rows[name]]:
-        if problem.settings.split.column:
+        if problem.settings.split.test_after is not None:
             raise InputError(f"The split's cut-offs leave no {name} rows. Move them.")
         job.notes.append(f"The log is too small for the split to give any {name} rows.")
         del summaries[name]

@@ -21,8 +21,9 @@ from ctr_dask.training.family import Family, Trial
 from ctr_dask.training.problem import Problem
 from ctr_dask.workflow.conclusion import conclude
 from ctr_dask.workflow.continuing import Earlier, SavedState
-from ctr_dask.workflow.job import Job, Request, open_job
+from ctr_dask.workflow.job import Job, Request, do_job
 from ctr_dask.workflow.outputs import output_folder, write_outputs
+from ctr_dask.workflow.sources import learns_once
 
 Folder = str | os.PathLike[str]
 
@@ -94,7 +95,8 @@ def out_of_core_training(
 def complete(request: Request, choose: Callable[[Problem, Candidates], Trial]) -> Predictor:
     """Train the request's candidates by `choose`, and write the results if it names a folder."""
     out, earlier = request.out, request.earlier
-    with output_folder(out), open_job(request) as job:
+
+    def work(job: Job) -> Predictor:
         lesson, say = _lesson(job), job.problem.session.say
         in_place = out and earlier and out.resolve() == earlier.folder.resolve()
         if out and earlier and in_place and lesson and lesson == earlier.saved.lesson:
@@ -109,7 +111,10 @@ def complete(request: Request, choose: Callable[[Problem, Candidates], Trial]) -
         if out:
             saved = state and SavedState.of(state, predictor, request.settings, lesson)
             write_outputs(out, job, predictor, saved and saved.content())
-    return predictor
+        return predictor
+
+    with output_folder(out):
+        return do_job(request, work)
 
 
 def _lesson(job: Job) -> str | None:
@@ -127,7 +132,9 @@ def _train(
 ) -> Predictor:
     settings, named = settings_and_families(config, options)
     candidates = grid_candidates(settings, named(settings.model.name))
-    return complete(Request(data, settings, candidates, Path(out) if out else None, **details), fit)
+    direct = learns_once(settings, candidates) and not details.get("earlier")
+    folder = Path(out) if out else None
+    return complete(Request(data, settings, candidates, folder, direct=direct, **details), fit)
 
 
 def settings_and_families(

@@ -1,10 +1,12 @@
 """Setting up a training job: from data and settings to encoded, split and checked rows."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ctr_dask.common.choice import Choice, as_overrides
 from ctr_dask.common.jit import is_compiled
@@ -22,11 +24,14 @@ from ctr_dask.dataset.split import (
     split_columns,
 )
 from ctr_dask.dataset.stored import StoredLog
+from ctr_dask.dataset.times import TimeCounts
 from ctr_dask.features.encoding import Encoding
+from ctr_dask.logs.faults import NotANumberError
 from ctr_dask.logs.finding import check_given_once
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.schema import Column, Schema, Task
+from ctr_dask.logs.text.lines import IrregularLinesError
 from ctr_dask.report.terminal import print_roles
 from ctr_dask.selection.search import Candidates
 from ctr_dask.settings import Settings
@@ -46,6 +51,9 @@ from ctr_dask.workflow.logs import (
 )
 from ctr_dask.workflow.retyping import with_late_codes
 from ctr_dask.workflow.roles import choose_roles, doubted_columns
+from ctr_dask.workflow.sources import encoded_log, needs_few_rows
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,8 @@ class Request:
         Whether the split holds out test rows.
     earlier
         A run whose model is to learn on.
+    direct
+        Whether the training rows may be parsed as they are learned, and never stored.
     """
 
     data: Any
@@ -70,6 +80,7 @@ class Request:
     tested: bool = True
     resume: bool = False
     earlier: Earlier | None = None
+    direct: bool = False
 
     @property
     def task(self) -> Task:
@@ -78,7 +89,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Job:
-    """A request whose logs are stored and split. The trainer sees only the `problem`."""
+    """A request whose logs are encoded and split. The trainer sees only the `problem`."""
 
     request: Request
     problem: Problem
@@ -95,10 +106,27 @@ class Job:
         sides = request.data, request.validation
         both = [path for side in sides for path in (side if isinstance(side, list) else [side])]
         log = _open(both, request.settings, train.source.encoding)
-        stored = StoredLog(
-            self.problem.session, log, train.source.encoding, request.settings.cluster
-        )
-        return replace(train, source=stored)
+        return replace(train, source=StoredLog(self.problem.session, log, train.source.encoding))
+
+    def check_copies(self) -> None:
+        refuse_copies(self.problem, self.test, [log.sketch for log in self.logs])
+
+
+class _NeedsStoreError(Exception):
+    """The job must see all of its rows before it learns any."""
+
+
+def do_job(request: Request, work: Callable[[Job], Result]) -> Result:
+    """Do `work` on the request's job; from the start again if a row turns out to need the store."""
+    if request.direct:
+        with suppress(_NeedsStoreError, IrregularLinesError), open_job(request) as job:
+            try:
+                return work(job)
+            except (IrregularLinesError, NotANumberError):
+                job.problem.checkpoint.clear()
+                job.problem.session.say("Some rows need a closer look. Starting again.")
+    with open_job(replace(request, direct=False)) as job:
+        return work(job)
 
 
 @contextmanager
@@ -133,11 +161,11 @@ def _start(request: Request, stack: ExitStack) -> Job:
     session = stack.enter_context(session_for(logs, settings))
     if session.started_here and not is_compiled(scatter):
         session.say("The first run after installing compiles its inner loops, so it takes longer.")
-    choices = []
+    choices, direct = [], request.direct and needs_few_rows(logs[0], encoding, settings)
     if doubted:
 
         def training_rows(log: Log, texts: Encoding) -> Dataset:
-            return _parts(request, StoredLog(session, log, texts, settings.cluster))[0]
+            return _parts(request, encoded_log(session, log, texts, settings, direct))[0]
 
         choices = choose_roles(logs[0], doubted, encoding, settings, training_rows)
         settings = load_settings(settings, as_overrides(choices, settings))
@@ -148,9 +176,13 @@ def _start(request: Request, stack: ExitStack) -> Job:
     if settings.train.strategy == "parallel" and not settings.train.shards:
         # Now, because the count decides the model, and workers may come and go.
         settings = load_settings(settings, {"train.shards": sum(session.workers().values())})
-    stored = [StoredLog(session, each, encoding, settings.cluster) for each in logs]
-    job = _split(replace(request, settings=settings), list(stored))
-    refuse_copies(job.problem, job.test, [log.sketch for log in stored])
+    encoded = [encoded_log(session, logs[0], encoding, settings, direct)]
+    encoded += [StoredLog(session, each, encoding) for each in logs[1:]]
+    job = _split(replace(request, settings=settings), encoded)
+    if encoded[0].sketched:
+        job.check_copies()
+    elif not job.problem.checkpoint.fits():
+        raise _NeedsStoreError  # The run that saved it may have met rows that changed the job.
     earlier = request.earlier.predictor if request.earlier else None
     job.choices.extend(choices)
     job.notes.extend(check_columns(job.problem, earlier))
@@ -179,6 +211,8 @@ def _encoding(request: Request, schema: Schema) -> Encoding:
     keys, moment = (
         split_columns(settings.split, schema) if request.validation is None else ((), None)
     )
+    if any(c.verbatim for c in schema.columns) and not (request.earlier or settings.split.column):
+        moment = None  # A job that 0.1.0 began has already learned from the file's first rows.
     by = settings.evaluate.by
     group = find_column(schema, by, "evaluate.by") if by else None
     encoding = Encoding(schema, schema.task == "regression", keys, moment, group)
@@ -206,10 +240,13 @@ def _parts(request: Request, log: EncodedLog) -> tuple[Dataset, Dataset | None, 
     whole = Dataset(log, Splitter(split, request.settings.seed, log.n_rows))
     if request.validation is not None:
         return whole, None, None
+    if log.encoding.moment and whole.splitter.needs_times:
+        whole = Dataset(log, whole.splitter.at_times(whole.scan("split", TimeCounts.of_chunks)))
+    log.hold_out(Parts(whole.splitter, (VALIDATION, TEST)))
     validation = test = None
     if split.ratios[VALIDATION] or split.validation_after is not None:
         validation = whole.parts(*(VALIDATION,) if request.tested else (VALIDATION, TEST))
-    if request.tested and (split.ratios[TEST] or split.column):
+    if request.tested and (split.ratios[TEST] or split.test_after is not None):
         test = whole.parts(TEST)
     return whole.parts(TRAIN), validation, test
 
@@ -223,6 +260,8 @@ def _split(request: Request, stored: list[EncodedLog]) -> Job:
         notes.append(skipped_line(skipped, request.out and Path(SKIPPED_FILE), "left out").strip())
     if len(stored) > 1:
         validation = replace(train, source=stored[1])
+    elif train.splitter.needs_times:
+        notes.append(_time_note(train.splitter, log.encoding))
     elif (times := log.encoding.schema.named("time")) and settings.split.by != "time":
         notes.append(
             f"The log has a time column, {times[0]}, but was split at random. A model is used "
@@ -232,6 +271,15 @@ def _split(request: Request, stored: list[EncodedLog]) -> Job:
     start = request.earlier.saved.state if request.earlier else None
     problem = Problem(settings, train, validation, _checkpoint(request, stored), start)
     return Job(request, problem, test, stored, notes)
+
+
+def _time_note(splitter: Splitter, encoding: Encoding) -> str:
+    if splitter.found is None or encoding.moment is None:
+        return "The log has no times that tell its rows apart, so its last rows were held out."
+    as_time = encoding.schema[encoding.moment].role == "time"
+    cuts = (each for each in splitter.found if each is not None and math.isfinite(each))
+    shown = (str(datetime.fromtimestamp(c, UTC)) if as_time else f"{c:g}" for c in cuts)
+    return f"The rows were split by {encoding.moment}, after {' and after '.join(shown)}."
 
 
 def _checkpoint(request: Request, stored: list[EncodedLog]) -> Checkpoint:

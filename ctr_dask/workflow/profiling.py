@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ctr_dask.common.atomic import replacing
-from ctr_dask.families.registry import Candidate
+from ctr_dask.families.registry import family_named
 from ctr_dask.features.hashing import hash_tokens
 from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.schema import Task
@@ -42,7 +42,7 @@ def profile(
         Rows count alike, whatever their weight.
     """
     settings = load_settings(config, options)
-    task = Candidate(settings.model.name).family.task
+    task = family_named(settings.model.name).task
     return with_late_codes(data, settings, task, partial(_profile, data, out, task))
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from ctr_dask.common.choice import Choice
-from ctr_dask.dataset.dataset import SAMPLE_ROWS, Dataset
-from ctr_dask.dataset.source import digest
+from ctr_dask.dataset.dataset import Dataset
+from ctr_dask.dataset.source import SAMPLE_ROWS, digest
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.roles.sample import TextEncoding
 from ctr_dask.features.roles.settling import Doubts, Guess, settle_roles

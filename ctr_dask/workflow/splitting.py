@@ -17,8 +17,9 @@ from ctr_dask.cluster.session import Session
 from ctr_dask.cluster.tasks import Tasks
 from ctr_dask.common.outputs import SKIPPED_FILE, check_room
 from ctr_dask.dataset.split import PART_NAMES, Splitter, split_columns
+from ctr_dask.dataset.times import TimeCounts
 from ctr_dask.errors import InputError
-from ctr_dask.families.registry import Candidate
+from ctr_dask.families.registry import family_named
 from ctr_dask.features.encoding import key_hashes, moments
 from ctr_dask.logs.faults import count_clicks
 from ctr_dask.logs.files import CODECS
@@ -36,6 +37,7 @@ from ctr_dask.workflow.retyping import with_late_codes
 from ctr_dask.workflow.writing import Share, drafts_of, local_path, write_in_order
 
 LOG_SUFFIX = re.compile(rf"\.(txt|tsv|csv|parquet)({'|'.join(map(re.escape, CODECS))})?")
+NO_TIMES = TimeCounts.of(np.empty(0))
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def create_split(
         As for `run`. The log need not have a label.
     """
     settings, folder = load_settings(config, options), local_path(out)
-    task = Candidate(settings.model.name).family.task
+    task = family_named(settings.model.name).task
     return with_late_codes(data, settings, task, partial(_write_split, data, folder, task))
 
 
@@ -178,41 +180,53 @@ def _plan(session: Session, log: Log, divider: _Divider, plain: bool) -> tuple[l
     A row's part depends on how many come before it. A block of plain text waits in memory until
     that is known, so it is read only once. Other logs have their rows counted first.
     """
-    split, pieces = divider.splitter.settings, log.pieces
-    from_end = split.by == "time" and not split.column
-    if plain and not from_end:
+    splitter, pieces = divider.splitter, log.pieces
+    if plain and not splitter.needs_times:
         return log.raw_tasks(partial(_check_piece, divider), name="read"), divider.divide
-    counts = [0] * len(pieces)
-    if not split.keys and split.validation_after is None:
-        counted = len(pieces) if from_end else len(pieces) - 1
-        counts[:counted] = _count_rows(session, log, range(counted))
-    divider = replace(divider, splitter=replace(divider.splitter, total=sum(counts)))
-    plan = Tasks(session.client).keep((divider, np.cumsum([0, *counts])))
+    counts, moment = [0] * len(pieces), divider.moment if splitter.needs_times else None
+    if not splitter.settings.keys and splitter.settings.validation_after is None:
+        counted = len(pieces) if splitter.needs_times else len(pieces) - 1
+        counts[:counted], times = _count_rows(session, log, range(counted), moment)
+        splitter = replace(splitter, total=sum(counts)).at_times(times)
+    plan = Tasks(session.client).keep(
+        (replace(divider, splitter=splitter), np.cumsum([0, *counts]))
+    )
     return log.raw_tasks(_divide_piece, plan, name="split"), None
 
 
-def _count_rows(session: Session, log: Log, numbers: Sequence[int]) -> list[int]:
+def _count_rows(
+    session: Session, log: Log, numbers: Sequence[int], moment: str | None
+) -> tuple[list[int], TimeCounts]:
+    """The rows of each piece, and of each time in the column `moment`."""
+    tasks, pieces, counts, times = Tasks(session.client), log.pieces, list[int](), NO_TIMES
     if not numbers:
-        return []
-    tasks, pieces, counts = Tasks(session.client), log.pieces, []
+        return counts, times
     # Only parsing tells which rows will be skipped.
-    if log.reading.skip or not log.files:
-        work = log.tasks(_count_batches, name="count", only=numbers)
+    if moment or log.reading.skip or not log.files:
+        work = log.tasks(partial(_count_batches, moment), name="count", only=numbers)
     else:
         work = [delayed(partial(_count, pieces[n], log.reading), name="count")() for n in numbers]
     with session.stage("count", sum(pieces[n].estimated_rows for n in numbers)) as progress:
         for future in tasks.in_order(work):
-            counts.append(tasks.fetch(future))
-            progress.advance(counts[-1])
-    return counts
+            rows, more = tasks.fetch(future)
+            counts.append(rows)
+            times = times.merge(more)
+            progress.advance(rows)
+    return counts, times
 
 
-def _count(piece: Piece, reading: Reading) -> int:
-    return piece.limit or piece.count(sys.maxsize, reading)
+def _count(piece: Piece, reading: Reading) -> tuple[int, TimeCounts]:
+    return piece.limit or piece.count(sys.maxsize, reading), NO_TIMES
 
 
-def _count_batches(number: int, batches: Iterable[Batch]) -> int:
-    return sum(len(batch.table) for batch in batches)
+def _count_batches(
+    moment: str | None, number: int, batches: Iterable[Batch]
+) -> tuple[int, TimeCounts]:
+    rows, times = 0, NO_TIMES
+    for batch in batches:
+        rows += len(batch.table)
+        times = times.merge(TimeCounts.of(moments(batch.table, moment))) if moment else times
+    return rows, times
 
 
 def _check_piece(divider: _Divider, number: int, batches: Iterable[Batch]) -> list[_Checked]:

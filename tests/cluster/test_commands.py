@@ -159,6 +159,29 @@ def test_a_worker_joins_midway_and_another_is_killed(on, log, alone, tmp_path, m
     assert differences(alone, tmp_path) == []
 
 
+@pytest.mark.usefixtures("small_is_large")
+def test_learning_from_the_text_outlives_the_trainer_and_the_held_out_rows(
+    on, log, tmp_path, monkeypatch
+):
+    options, advance, doomed = OPTIONS | {"train": {"epochs": 1}}, Stage.advance, on.workers
+    run(log, tmp_path / "alone", **options)
+
+    def killing(self, rows, **losses):
+        if losses and self.rows > 5000:
+            on.kill(*doomed)
+        advance(self, rows, **losses)
+
+    for _ in range(3):
+        on.start("worker")
+    on.wait()
+    monkeypatch.setattr(Stage, "advance", killing)
+    when_stage_begins(monkeypatch, "validate", lambda: on.kill(on.workers[0]))
+    found = run(log, tmp_path / "there", scheduler=str(on.file), **options)
+    on.wait()
+    assert "count" in found.metrics["timings"] and len(on.workers) == 2
+    assert differences(tmp_path / "alone", tmp_path / "there") == []
+
+
 def test_evaluate_outlives_a_worker(on, log, alone, monkeypatch):
     options = {"blocksize": "100kB", "cluster": OPTIONS["cluster"]}
     expected, advance, doomed = (

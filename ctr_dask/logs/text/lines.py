@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import IO, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -100,7 +100,8 @@ class LineIndex:
             self.files.append((file, layout))
             self._above.append(np.cumsum(feeds, out=feeds))
             self._tops.append(layout.top.count(b"\n"))
-            lines.append(max(int(feeds[-1]) + (len(feeds) > 1) - self._tops[-1], 0))
+            unended = len(feeds) > 1 and file.size > len(layout.top)
+            lines.append(max(int(feeds[-1]) + unended - self._tops[-1], 0))
         self._firsts = np.cumsum([0, *lines])
         self.n_rows = int(self._firsts[-1])
 
@@ -111,10 +112,8 @@ class LineIndex:
         touched = sorted({n for a, b in np.unique(ends, axis=0).tolist() for n in range(a, b + 1)})
         for number in (n for n in touched if 0 <= n < len(self.files)):
             lines = ranges.clip(firsts[number], firsts[number + 1]) - firsts[number]
-            lines, above = (
-                lines[lines[:, 0] < lines[:, 1]] + self._tops[number],
-                self._above[number],
-            )
+            lines = lines[lines[:, 0] < lines[:, 1]] + self._tops[number]
+            above = self._above[number]
             pages = np.maximum(np.searchsorted(above, lines) - 1, 0)
             places = np.stack([pages, lines - above[pages]], axis=-1).reshape(-1, 4)
             places[lines[:, 1] > above[-1], 2] = -1
@@ -125,7 +124,9 @@ class LineIndex:
         files = {number: self.files[number] for number in np.unique(stretches[:, 0]).tolist()}
         rows = int(stretches[:, 2].sum())
         size = rows * sum(file.size for file, _ in self.files) // max(self.n_rows, 1)
-        return LinesPiece(size=size, estimated_rows=rows, files=files, stretches=stretches)
+        return LinesPiece(
+            size=size, estimated_rows=rows, files=files, stretches=stretches, ranges=ranges
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,41 +135,57 @@ class LinesPiece(Piece):
 
     files: dict[int, tuple[File, Layout]]
     stretches: np.ndarray
+    ranges: np.ndarray
+
+    def positions(self) -> np.ndarray:
+        sizes = np.diff(self.ranges)[:, 0]
+        return np.arange(sizes.sum()) + np.repeat(self.ranges[:, 1] - np.cumsum(sizes), sizes)
 
     def count(self, most: int, reading: Reading) -> int:
         return self.estimated_rows
 
     def batches(self, reading: Reading, raw: bool = False) -> Iterator[Batch]:
-        stretches = map(Stretch._make, self.stretches.tolist())
-        for number, group in groupby(stretches, key=lambda stretch: stretch.file):
-            parser = Parser(*self.files[number], reading)
+        stretches, tables = list(map(Stretch._make, self.stretches.tolist())), list[Any]()
+        by_file = [
+            (Parser(*self.files[number], reading), list(group))
+            for number, group in groupby(stretches, key=lambda stretch: stretch.file)
+        ]
+        for parser, own in by_file:
             with parser.file.open() as stream:
-                table = _read(parser, stream, list(group))
-            yield Batch(table, [])
+                tables += _parsed(parser, stream, own)
+        if None not in tables:
+            # Converting has a cost for each table, so alike files are converted together.
+            alike = (pa.concat_tables(group) for _, group in groupby(tables, lambda t: t.schema))
+            typed = [reading.convert(table, "") for table in alike]
+            if not any(bad for _, bad in typed) and sum(map(len, tables)) == self.estimated_rows:
+                yield from (Batch(table, []) for table, _ in typed)
+                return
+        # Something needs mending or is wrong, and only a stretch by itself can name the line.
+        for parser, own in by_file:
+            with parser.file.open() as stream:
+                mended = [_read_carefully(parser, stream, stretch) for stretch in own]
+            yield Batch(pa.concat_tables(mended), [])
 
 
-def _read(parser: Parser, stream: IO[bytes], stretches: list[Stretch]) -> pa.Table:
-    handle, tables = stream.fileno(), []
-    spans = [(stretch, *_span(parser, stream, stretch)) for stretch in stretches]
-    for _, start, stop in spans if hasattr(os, "posix_fadvise") else ():
+def _parsed(parser: Parser, stream: IO[bytes], stretches: list[Stretch]) -> Iterator[Any]:
+    """What `Parser.clean` makes of a few stretches at a time."""
+    handle, spans = stream.fileno(), [_span(parser, stream, stretch) for stretch in stretches]
+    for start, stop in spans if hasattr(os, "posix_fadvise") else ():
         # The disk fetches them while the first are parsed, and does not guess at more.
         os.posix_fadvise(handle, start, stop - start, os.POSIX_FADV_WILLNEED)
-    for batch in _batched(spans):
-        text, at = bytearray(sum(stop - start for _, start, stop in batch)), 0
-        for _, start, stop in batch:
+    turns = np.cumsum(np.diff(spans)) // PARSE_BYTES
+    for some in np.split(np.array(spans), np.flatnonzero(np.diff(turns)) + 1):
+        text: Any = bytearray(int(np.diff(some).sum()))
+        at = 0
+        for start, stop in some.tolist():
             at += os.preadv(handle, [memoryview(text)[at : at + stop - start]], start)
-        tables.append(parser.clean(text))  # type: ignore[arg-type]
-    typed = None if None in tables else parser.typed(pa.concat_tables(tables))
-    if typed is not None and len(typed) == sum(stretch.rows for stretch in stretches):
-        return typed
-    # Something needs mending or is wrong, and only a stretch by itself can name the line.
-    return pa.concat_tables(_read_carefully(parser, handle, *span) for span in spans)
+        table = parser.clean(text)
+        yield table if table is None else parser.file.with_folders(table)
 
 
-def _read_carefully(
-    parser: Parser, handle: int, stretch: Stretch, start: int, stop: int
-) -> pa.Table:
-    text = os.pread(handle, stop - start, start)
+def _read_carefully(parser: Parser, stream: IO[bytes], stretch: Stretch) -> pa.Table:
+    start, stop = _span(parser, stream, stretch)
+    text = os.pread(stream.fileno(), stop - start, start)
     if b'"' in text and parser.dialect.split(text).unclosed.any():
         raise IrregularLinesError  # The quote may close outside this stretch.
     batch = parser.strict(text, False) or parser.careful(text, lambda: stretch.line, None, 0, False)
@@ -184,20 +201,12 @@ def _span(parser: Parser, stream: IO[bytes], stretch: Stretch) -> tuple[int, int
         text = os.pread(stream.fileno(), PAGE, page * PAGE)
         return page * PAGE + len(text) - len(text.split(b"\n", feeds)[-1])
 
-    start, size = (
-        max(after(stretch.first_page, stretch.first_feeds), len(parser.layout.top)),
-        parser.file.size,
-    )
+    size = parser.file.size
+    start = max(after(stretch.first_page, stretch.first_feeds), len(parser.layout.top))
     if stretch.last_page >= 0:
         return start, after(stretch.last_page, stretch.last_feeds)
     stream.seek(size - 1)  # The log's writer may since have ended the last row.
     return start, size - 1 + len(stream.readline(MAX_LINE))
-
-
-def _batched(spans: Sequence[tuple[Stretch, int, int]]) -> Iterator[list[tuple[Stretch, int, int]]]:
-    ends = np.cumsum([stop - start for _, start, stop in spans]) // PARSE_BYTES
-    for _, group in groupby(zip(ends, spans, strict=True), key=lambda each: each[0]):
-        yield [span for _, span in group]
 
 
 def counting_tasks(pieces: Sequence[Piece]) -> list[tuple[TextPiece, int]]:

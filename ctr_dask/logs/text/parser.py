@@ -36,17 +36,13 @@ class Parser:
     def strict(self, block: bytes, raw: bool) -> Batch | None:
         """The rows of a block that needs no mending; None for any other."""
         table = self.clean(block)
-        if table is None or (typed := self.typed(table)) is None:
+        if table is None:
             return None
-        if not raw:
-            return Batch(typed, [])
+        typed, faults = self.reading.convert(self.file.with_folders(table), self.file.name)
+        if faults or not raw:
+            return None if faults else Batch(typed, [])
         lines = lines_of(block)
         return Batch(typed, [], self._raw(lines, block)) if len(lines) == len(typed) else None
-
-    def typed(self, table: pa.Table) -> pa.Table | None:
-        """What `clean` gave, with the types of its roles; None if a cell is bad."""
-        typed, faults = self.reading.convert(self.file.with_folders(table), self.file.name)
-        return None if faults else typed
 
     def clean(self, block: bytes) -> pa.Table | None:
         """The cells of a block whose rows are all well formed; None for any other."""
