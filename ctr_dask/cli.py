@@ -97,7 +97,7 @@ def demo(out: Path, settings: Any) -> None:
 
     log = generate_log(out / "generated.tsv", settings.input.rows or 500_000, settings.seed)
     click.echo(f"Generated {log.rows:,} rows in {log.path}.", err=True)
-    _show(run(log.path, out, settings).metrics, out)
+    _show(run(log.path, out, settings).metrics, [str(log.path)], out)
 
 
 @cli.command("run")
@@ -109,7 +109,7 @@ def run_command(data: list[str], out: Path, resume: bool, settings: Any) -> None
     """Split a log, train, evaluate and report."""
     from ctr_dask.workflow.fitting import run
 
-    _show(run(data, out, settings, resume=resume).metrics, out)
+    _show(run(data, out, settings, resume=resume).metrics, data, out)
 
 
 @cli.command()
@@ -129,7 +129,7 @@ def train(
 
     held_out = list(validation) or None
     predictor = out_of_core_training(data, held_out, settings, out=out, start=start, resume=resume)
-    _show(predictor.results, out)
+    _show(predictor.results, data, out)
 
 
 @cli.command()
@@ -151,7 +151,7 @@ def tune_command(data: list[str], out: Path, settings: Any) -> None:
     """Search for the best model and parameters."""
     from ctr_dask.workflow.tuning import tune
 
-    _show(tune(data, out, settings).metrics, out)
+    _show(tune(data, out, settings).metrics, data, out)
 
 
 @cli.command("predict")
@@ -237,11 +237,15 @@ def generate(file: Path, rows: int, seed: int, **options: Any) -> None:
     )
 
 
-def _show(results: "Results", out: Path) -> None:
-    from ctr_dask.common.outputs import REPORT_FILE
+def _show(results: "Results", data: list[str], out: Path) -> None:
+    from ctr_dask.common.outputs import BEST_FILE, REPORT_FILE
+    from ctr_dask.report.page import repeat_command
     from ctr_dask.report.terminal import print_results
 
     print_results(results)
+    if "search" in results:
+        command = repeat_command(results, [scrub(path) for path in data], str(out / BEST_FILE))
+        click.echo(f"To train the winner alone: {command}")
     click.echo(f"Report: {out / REPORT_FILE}")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 PASSWORD = re.compile(r"(\w\w:/{1,2})(?:[^/\s]*@|[^/\s:@]+:(?!\d*/)[^\s@]*@)")
 # Elsewhere than on the web, a question mark may be part of a pattern.
 SIGNATURE = re.compile(
-    r"""(https?:/[^?\s]*|://[^?\s]*(?=\?[\w-]+=))\?(?:[^\s'"]*[^\s'":,.)])?""", re.IGNORECASE
+    r"""(https?:/[^?\s]*|\w\w:/[^?\s]*(?=\?[\w-]+=))\?(?:[^\s'"]*[^\s'":,.)])?""", re.IGNORECASE
 )
 CREDENTIAL = re.compile(
     r"""((?:secret|password|token|key)\w*["']\s*:\s*)(?:"[^"]*"|'[^']*')""", re.IGNORECASE

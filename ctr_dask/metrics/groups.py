@@ -1,6 +1,6 @@
 """Click metrics for each value of a column, such as a site, a device or a day."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -125,11 +125,24 @@ class GroupSummary:
         return Ranking(scores, others, clicks)
 
 
+def shortened(entries: Sequence[Result], most: int) -> list[Result]:
+    """At most so many of a `result`'s entries, the last of which holds all other rows."""
+    if len(entries) <= most:
+        return list(entries)
+    rates = "click_rate", "mean_prediction", "log_loss"
+    sums = [
+        [each["rows"], each["weight"], *((each[name] or 0) * each["weight"] for name in rates)]
+        for each in entries[most - 1 :]
+    ]
+    return [*entries[: most - 1], _entry(OTHER_VALUES, np.sum(sums, axis=0), None, True)]
+
+
 def _entry(value: str, sums: Floats, roc_auc: float | None, complete: bool) -> Result:
     rows, weight, clicks, predictions, loss = sums
     return {
         "value": value,
         "rows": int(rows),
+        "weight": float(weight),
         "click_rate": ratio(clicks, weight),
         "mean_prediction": ratio(predictions, weight),
         "log_loss": ratio(loss, weight),

@@ -1,18 +1,43 @@
 """Numbers and users' text as people read them. An undefined number is a dash."""
 
 import json
+import re
+import zlib
+from decimal import Decimal
 from typing import Any
 
 UNDEFINED = "–"
+ABOUT = "≈"  # Before a number, a tilde passes for a minus.
+LONGEST_VALUE = 60
+# Control codes, line breaks, what reorders the text after it, and bytes that were no text.
+UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def plain(text: object) -> str:
-    """Text with control codes and invisible characters spelled out.
+    """Text with control codes and direction overrides spelled out.
 
     >>> print(plain("a\\x1b[31m"))
     a\\x1b[31m
     """
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def token(value: object) -> str:
+    """A column's value. A long one keeps both ends, and a checksum tells it from its like."""
+    text = "(missing)" if value in ("", None) else str(value)
+    if len(text) <= LONGEST_VALUE:
+        return text
+    checksum = zlib.crc32(text.encode(errors="replace")) % 16**6
+    return f"{text[: LONGEST_VALUE // 2]}…{text[-LONGEST_VALUE // 3 :]} #{checksum:06x}"
+
+
+def exact(value: float) -> str:
+    """A number that the user gave, with all its digits.
+
+    >>> exact(1234.567), exact(0.00002), exact(2.0)
+    ('1,234.567', '0.00002', '2')
+    """
+    return f"{Decimal(repr(value)).normalize():,f}"
 
 
 def score(value: float | None) -> str:
@@ -23,7 +48,7 @@ def score(value: float | None) -> str:
 
 
 def number(value: float | None) -> str:
-    """An amount of any size, to about four digits.
+    """A number of any size, to about four digits.
 
     >>> number(1234567.8), number(3.14159), number(0.2)
     ('1,234,568', '3.142', '0.2')

@@ -1,19 +1,17 @@
 """A log's profile, in the terminal and as a page."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from rich.console import Console
 
-from ctr_dask.report.formats import UNDEFINED, number, percent
+from ctr_dask.report.formats import ABOUT, UNDEFINED, number, percent, token
 from ctr_dask.report.layout import render
 from ctr_dask.report.tables import TextTable
 from ctr_dask.report.terminal import print_tables
 
 Profile = Mapping[str, Any]
-
-ABOUT = "≈"  # Before a number, a tilde passes for a minus.
-LONGEST_VALUE = 60
 
 
 def print_profile(profile: Profile) -> None:
@@ -123,26 +121,28 @@ def _times(profile: Profile) -> TextTable | None:
 def _categories(profile: Profile) -> TextTable | None:
     headings, rows = ["Column", "Missing", "Distinct", "Most frequent", *_measures(profile)], []
     for name, column in _having(profile, "frequent").items():
-        tokens = [_token(token, profile) for token in column["frequent"][:1]]
+        tokens = [_token(each, profile) for each in column["frequent"][:1]]
         first = tokens[0] if tokens else [UNDEFINED] * (len(headings) - 3)
         rows.append([name, number(column["missing"]), _marked(column, "distinct"), *first])
     return _table("Categories", headings, rows, texts=(0, 3))
 
 
 def _frequent(name: str, column: Profile, profile: Profile) -> TextTable | None:
-    rows = [_token(token, profile) for token in column["frequent"]]
-    return _table(name, ["Value", *_measures(profile)], rows)
+    rows = [_token(each, profile) for each in column["frequent"]]
+    table = _table(name, ["Value", *_measures(profile)], rows)
+    if table and column["distinct"] > len(rows):
+        note = f"The {len(rows)} most frequent of {_marked(column, 'distinct')} values."
+        return replace(table, note=note)
+    return table
 
 
 def _measures(profile: Profile) -> list[str]:
     return ["Rows"] if profile["click_rate"] is None else ["Rows", "Click rate"]
 
 
-def _token(token: Profile, profile: Profile) -> list[str]:
-    value = token["value"]
-    shown = value if len(value) <= LONGEST_VALUE else f"{value[:LONGEST_VALUE]}…"
-    rate = [] if profile["click_rate"] is None else [_marked(token, "click_rate", percent)]
-    return [shown, _marked(token, "rows"), *rate]
+def _token(found: Profile, profile: Profile) -> list[str]:
+    rate = [] if profile["click_rate"] is None else [_marked(found, "click_rate", percent)]
+    return [token(found["value"]), _marked(found, "rows"), *rate]
 
 
 def _collisions(hashed: Profile) -> TextTable | None:

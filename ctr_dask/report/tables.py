@@ -5,8 +5,22 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ctr_dask.metrics.results import Metrics, Section, Shift, is_outweighed
-from ctr_dask.report.formats import money, number, percent, score, setting, signed, span, times
+from ctr_dask.features.design import WEEKDAYS
+from ctr_dask.metrics.groups import shortened
+from ctr_dask.metrics.results import Metrics, Results, Section, Shift, is_outweighed
+from ctr_dask.report.formats import (
+    ABOUT,
+    exact,
+    money,
+    number,
+    percent,
+    score,
+    setting,
+    signed,
+    span,
+    times,
+    token,
+)
 from ctr_dask.report.verdict import Judged
 
 MOST_ROWS = 25
@@ -28,6 +42,7 @@ FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "rmse": ("RMSE", number),
     "mae": ("MAE", number),
     "rows": ("Rows", number),
+    "row_count": ("Rows", str),
     "rows_seen": ("Rows seen", number),
     "support": ("Rows", number),
     "threshold": ("Threshold", number),
@@ -130,13 +145,29 @@ def thresholds(metrics: Section, counts: bool = False) -> TextTable | None:
     records = [{**at, **at["confusion"]} for at in metrics.get("thresholds", [])]
     weighted = ["accuracy", "precision_weighted", "f1_weighted"]
     fields = ["precision", "recall", "f1", *(["tn", "fp", "fn", "tp"] if counts else weighted)]
-    return tabulate("At each threshold", records, ["threshold", *fields])
+    note = weighted_note(metrics) if counts else ""
+    return tabulate("At each threshold", records, ["threshold", *fields], note=note)
+
+
+def weighted_note(metrics: Section) -> str:
+    """What to say under counts of rows, if weights or down-sampling have scaled them."""
+    total = sum(entry["support"] for entry in metrics.get("per_class") or [])
+    if not total or math.isclose(total, metrics["rows"]):
+        return ""
+    return f"Counts are scaled: {number(metrics['rows'])} rows stand for {number(total)}."
+
+
+def picking(metrics: Section) -> list[Section]:
+    """The figures at those thresholds that some row reaches, or else at the first."""
+    listed = metrics.get("thresholds", [])
+    return [at for at in listed if at["confusion"]["tp"] + at["confusion"]["fp"]] or listed[:1]
 
 
 def classes(metrics: Section) -> TextTable | None:
-    title = f"By class, at {number(metrics['threshold'])}" if "threshold" in metrics else "By class"
+    at = next(iter(picking(metrics)), metrics)
+    title = f"By class, at {number(at['threshold'])}" if "threshold" in at else "By class"
     fields = ["class", "support", "precision", "recall", "f1"]
-    return tabulate(title, metrics.get("per_class"), fields, limit=100)
+    return tabulate(title, at.get("per_class"), fields, note=weighted_note(metrics), limit=100)
 
 
 def lift(metrics: Section) -> TextTable | None:
@@ -157,27 +188,27 @@ def spend(section: Section | None) -> TextTable | None:
     ]
     records = [{**way, "bidding": name + " *" * way["over_budget"]} for name, way in ways]
     note = (
-        f"A click returns {number(section['value'])} and an impression costs "
-        f"{number(section['cost'])}. ROI is return divided by spend."
+        f"A click returns {exact(section['value'])} and an impression costs "
+        f"{exact(section['cost'])}. ROI is return divided by spend."
     )
     if section["budget"] is not None:
-        budget = number(section["budget"])
+        budget = exact(section["budget"])
         note += f" A star marks spend over the budget of {budget} per 1,000 rows offered."
-    fields = ["bidding", "bid_share", "return", "spend", "profit", "roi"]
+    fields = ["bidding", "profit", "roi", "bid_share", "return", "spend"]
     return tabulate("Return on spend", records, fields, 0, note)
 
 
 def groups(section: Section | None) -> TextTable | None:
     if not section:
         return None
-    records = [
-        {**group, "value": _value(group["value"]) + ("" if group["complete"] else " *")}
-        for group in section["groups"]
-    ]
-    partial = not all(group["complete"] for group in section["groups"][:MOST_ROWS])
-    note = "* The column has very many values, so some of this one's rows may be left out."
+    shown, notes = shortened(section["groups"], MOST_ROWS), []
+    records = [{**g, "value": token(g["value"]) + " *" * (not g["complete"])} for g in shown]
+    if len(shown) < len(section["groups"]):
+        notes.append(f"The {len(shown) - 1} largest values; the JSON results have more.")
+    if not all(group["complete"] for group in shown):
+        notes.append("* The column has very many values, so some of this one's may be left out.")
     fields = ["value", "rows", "click_rate", "mean_prediction", "log_loss", "roc_auc"]
-    return tabulate(f"By {section['column']}", records, fields, note=note if partial else "")
+    return tabulate(f"By {section['column']}", records, fields, note=" ".join(notes))
 
 
 def search(section: Section | None, limit: int = MOST_ROWS) -> TextTable | None:
@@ -186,7 +217,7 @@ def search(section: Section | None, limit: int = MOST_ROWS) -> TextTable | None:
     records = [
         {
             **candidate,
-            "settings": ", ".join(f"{k}={setting(v)}" for k, v in candidate["params"].items()),
+            "settings": parameters(candidate["params"]),
             "rank": f"{candidate['rank']}{' *' if candidate.get('dropped') else ''}",
         }
         for candidate in section["candidates"]
@@ -194,10 +225,33 @@ def search(section: Section | None, limit: int = MOST_ROWS) -> TextTable | None:
     scores = dict.fromkeys([section["score"], "log_loss", "roc_auc", "rmse", "r2"])
     shown = [name for name in scores if any(r.get(name) is not None for r in records)]
     dropped = any(record.get("dropped") for record in records[:limit])
-    note = "* Dropped early, and scored on what it had learned by then." if dropped else ""
+    note = f"Scores are of {_ranked_on(section)}."
+    note += " * Dropped early, and scored on what it had learned by then." * dropped
     title = f"Candidates, best first ({_heading(section['score'])})"
     fields = ["rank", "model", "settings", *shown, "rows_seen"]
     return tabulate(title, records, fields, 0, note, limit)
+
+
+def winner(results: Results) -> str:
+    """The search and its outcome in a sentence or two, if there was one."""
+    if not (section := results.get("search")):
+        return ""
+    params = parameters(results.get("params") or {})
+    return (
+        f"The best of {len(section['candidates'])} candidates is {results['model']}"
+        f"{f' with {params}' if params else ''}, by {_heading(section['score'])} on "
+        f"{_ranked_on(section)}.{' Only it was scored on the test rows.' * ('test' in results)}"
+    )
+
+
+def parameters(params: Section) -> str:
+    return ", ".join(f"{name}={setting(value)}" for name, value in params.items())
+
+
+def _ranked_on(section: Section) -> str:
+    if folds := section.get("folds"):
+        return f"the training and validation rows, as the mean of {folds} folds"
+    return "the validation rows"
 
 
 def folds(section: Section | None) -> TextTable | None:
@@ -210,22 +264,34 @@ def folds(section: Section | None) -> TextTable | None:
     return TextTable("The winner across folds", headings, [False, True, True], rows)
 
 
-def values(learned: Section, task: str, raising: bool) -> TextTable | None:
+def values(results: Results, raising: bool) -> TextTable | None:
     """The frequent values that raise, or that lower, the prediction most."""
-    sign = 1 if raising else -1
-    records = [
-        {**entry, "value": _value(entry["value"]), "change": entry["effect"]}
-        for entry in sorted(learned.get("values", []), key=lambda entry: -sign * entry["effect"])
-        if sign * entry["effect"] > 0
-    ]
+    learned, task, sign = results.get("learned") or {}, results["task"], 1 if raising else -1
+    days = {f"{c['name']}.weekday" for c in results.get("columns") or [] if c["role"] == "time"}
+    # A coefficient is measured from another value, and the two would seem to disagree.
+    named = [each["name"] for each in learned.get("coefficients", [])]
+    records = []
+    for entry in sorted(learned.get("values", []), key=lambda entry: -sign * entry["effect"]):
+        column, value, rows = entry["column"], entry["value"], number(entry["rows"])
+        if sign * entry["effect"] <= 0 or any(name.startswith(f"{column}=") for name in named):
+            continue
+        value = WEEKDAYS[int(value)] if column in days and value else token(value)
+        rows = ABOUT + number(float(f"{entry['rows']:.2g}")) if entry.get("approximate") else rows
+        records.append({**entry, "value": value, "row_count": rows, "change": entry["effect"]})
     what = "the click rate" if task == "binary" else "the prediction"
-    fields = ["column", "value", "class", "rows", "change" if task == "regression" else "effect"]
-    return tabulate(f"Values that {'raise' if raising else 'lower'} {what}", records[:10], fields)
+    fields = ["column", "value", "row_count", "change" if task == "regression" else "effect"]
+    note = f"{ABOUT} marks a count of training rows that is estimated from a sample."
+    note *= any(record.get("approximate") for record in records)
+    return tabulate(
+        f"Values that {'raise' if raising else 'lower'} {what} most", records, fields, note=note
+    )
 
 
 def coefficients(learned: Section) -> TextTable | None:
-    fields = ["name", "class", "coefficient"]
-    return tabulate("Coefficients", learned.get("coefficients"), fields, limit=60)
+    records, fields = learned.get("coefficients") or [], ["name", "class", "coefficient"]
+    note = "A value's coefficient is its difference from the column's value that is not listed."
+    note *= any("=" in record["name"] for record in records)
+    return tabulate("Coefficients", records, fields, note=note, limit=60)
 
 
 def columns(records: Sequence[Section] | None) -> TextTable | None:
@@ -273,7 +339,3 @@ def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
 
 def _heading(field: str) -> str:
     return FIELDS[field][0] if field in FIELDS else field.replace("_", " ").capitalize()
-
-
-def _value(value: object) -> str:
-    return "(missing)" if value in ("", None) else str(value)

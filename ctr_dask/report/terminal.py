@@ -22,7 +22,7 @@ MOST_CANDIDATES = 12
 
 def print_results(results: Results) -> None:
     """Print the verdict and the main tables of a run, given the content of metrics.json."""
-    _print_judgement(Judged.of_results(results), results)
+    _print_judgement(Judged.of_results(results), results, tables.winner(results))
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
@@ -76,11 +76,11 @@ def print_tables(console: Console, shown: Iterable[tables.TextTable | None]) -> 
             console.print(_text(console, table.note, "dim"))
 
 
-def _print_judgement(judged: Judged, sections: Section) -> None:
+def _print_judgement(judged: Judged, sections: Section, search: str = "") -> None:
     console = Console()
     answer = verdict(judged, sections.get("spend"))
     console.print(_text(console, answer.headline, f"bold {COLOURS[answer.tone]}"))
-    console.print(_text(console, " ".join(answer.sentences)))
+    console.print(_text(console, " ".join([*answer.sentences, search]).strip()))
     print_tables(
         console,
         [

@@ -37,7 +37,7 @@ def explain(
     """
     affordable = max(MOST_CELLS // max(len(encoding.fields), 1) ** 2, 8)
     index = np.arange(min(len(sample), ROWS, affordable))
-    sample = sample.take(index)
+    whole, sample = sample, sample.take(index)
     margins = scorer.margins(sample, index)
     moved, values = {}, list[dict[str, Any]]()
     places = {name: place for place, name in enumerate(encoding.tokens)}
@@ -46,14 +46,16 @@ def explain(
         moved[name] = float(np.sqrt(np.mean(change**2)))
         if name in places and name in tokens and link.task != "multiclass":
             hashes = sample["tokens"][:, places[name]]
-            for token, effect, count in _effects(name, tokens[name], hashes, change[:, 0]):
-                rows = round(count * n_rows / len(sample))
-                values.append({"column": name, "value": token, "rows": rows, "effect": effect})
+            for token, effect, key in _effects(name, tokens[name], hashes, change[:, 0]):
+                values.append({"column": name, "value": token, "key": key, "effect": effect})
     total = sum(moved.values()) or 1.0
     ranked = sorted(moved, key=moved.__getitem__, reverse=True)
     values.sort(key=lambda value: -value["effect"])
     raising = [value for value in values[:VALUES_EACH_WAY] if value["effect"] > 0]
     lowering = [value for value in values[-VALUES_EACH_WAY:] if value["effect"] < 0]
+    for value in raising + lowering:
+        count = np.count_nonzero(whole["tokens"][:, places[value["column"]]] == value.pop("key"))
+        value |= {"rows": round(count * n_rows / len(whole)), "approximate": len(whole) < n_rows}
     return {
         "columns": [{"name": name, "importance": moved[name] / total} for name in ranked],
         "values": raising + lowering,
@@ -76,9 +78,12 @@ def _shuffles(sample: Rows, encoding: Encoding) -> Iterator[tuple[str, Rows]]:
 def _effects(
     name: str, tokens: list[str], hashes: np.ndarray, change: np.ndarray
 ) -> Iterator[tuple[str, float, int]]:
+    """Each frequent token whose effect has a clear sign, with that effect and its hash."""
     names = token_names(name, tokens)
     distinct, groups, counts = np.unique(hashes, return_inverse=True, return_counts=True)
     effects = np.bincount(groups, change) / counts
-    for at in np.flatnonzero(counts >= FEWEST_ROWS):
+    # A row is compared with one other at random, which alone could give a small effect its sign.
+    errors = np.sqrt(np.bincount(groups, (change - effects[groups]) ** 2)) / counts
+    for at in np.flatnonzero((counts >= FEWEST_ROWS) & (np.abs(effects) > 2 * errors)):
         if distinct[at] in names:
-            yield names[distinct[at]], float(effects[at]), int(counts[at])
+            yield names[distinct[at]], float(effects[at]), int(distinct[at])

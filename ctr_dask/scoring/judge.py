@@ -18,6 +18,7 @@ from ctr_dask.scoring.values import token_names
 from ctr_dask.settings import EvaluateSettings
 
 Facts = dict[str, np.ndarray]
+RARE_CLICKS = 0.1  # Below this rate, few rows reach the usual thresholds.
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,14 @@ class Judge:
     prior: Sequence[float]
     logged_nonclicks: float = 1.0
 
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        """Those of the settings, and if the user named none, one near a rare click's rate."""
+        named = "thresholds" in self.settings.model_fields_set
+        if named or not 0 < self.prior[-1] < RARE_CLICKS:
+            return self.settings.thresholds
+        return *self.settings.thresholds, float(f"{self.prior[-1]:.1g}")
+
     def facts(self, rows: Rows, index: np.ndarray | slice) -> Facts:
         """What judging needs of the rows at `index`: `label`, and perhaps `weight` and `group`."""
         names = (name for name in ("label", "weight", "group") if rows.get(name) is not None)
@@ -49,7 +58,7 @@ class Judge:
     def summary(self, facts: Facts, predictions: np.ndarray) -> Any:
         judged = facts["label"], predictions, facts.get("weight")
         if self.schema.task == "binary":
-            return BinarySummary.of(*judged, self.settings.thresholds)
+            return BinarySummary.of(*judged, self.thresholds)
         if self.schema.task == "multiclass":
             return MulticlassSummary.of(*judged)
         return RegressionSummary.of(*judged, self.prior[0])
@@ -65,7 +74,11 @@ class Judge:
     def result(self, summary: Any) -> Metrics:
         if self.schema.task == "multiclass":
             return summary.result(self.schema.classes)
-        return summary.result()
+        metrics = summary.result()
+        for at in metrics.get("thresholds", ()):  # The first one's entries are the top level's.
+            for entry, name in zip(at["per_class"], self.schema.classes, strict=True):
+                entry["class"] = name
+        return metrics
 
     def reported(self, summary: Any) -> Metrics:
         """The `result`, less the figures that these rows cannot bear."""
@@ -87,9 +100,9 @@ class Judge:
 
     def also_at(self, threshold: float | None) -> "Judge":
         """A judge that counts exactly at `threshold` as well."""
-        if threshold is None or threshold in self.settings.thresholds:
+        if threshold is None or threshold in self.thresholds:
             return self
-        thresholds = {"thresholds": (*self.settings.thresholds, threshold)}
+        thresholds = {"thresholds": (*self.thresholds, threshold)}
         return replace(self, settings=self.settings.model_copy(update=thresholds))
 
     def details(

@@ -13,6 +13,7 @@ from ctr_dask.families.own import OwnEstimator
 from ctr_dask.families.registry import family_named
 from ctr_dask.metrics.results import Results
 from ctr_dask.predictor import Predictor
+from ctr_dask.report.page import render_for_notebook
 from ctr_dask.selection.search import Candidates, fit
 from ctr_dask.selection.space import grid_candidates
 from ctr_dask.settings import Settings
@@ -38,6 +39,9 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run of {self.predictor!r} on {self.metrics['rows']}>"
+
+    def _repr_html_(self) -> str:
+        return render_for_notebook(self.metrics)
 
 
 def run(

@@ -153,6 +153,7 @@ def test_a_web_server_that_fails_midway(copies):
     "arguments",
     [
         ["evaluate", f"https://ann:{SECRET}@127.0.0.1/model.ctr?sig={SECRET}", "log.csv"],
+        ["evaluate", f"s3://bucket/model.ctr?X-Amz-Signature={SECRET}", "log.csv"],
         ["profile", "log.csv", "--config", f"https://127.0.0.1/a.toml?sig={SECRET}"],
         ["profile", "log.csv", "--config", f"s3://key:a/{SECRET}@bucket/a.toml"],
         ["profile", "log.csv", "--set", f'input.storage_options={{"secret": "{SECRET}"'],

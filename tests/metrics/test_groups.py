@@ -22,6 +22,7 @@ def test_agrees_with_scikit_learn(summarise, clicks, weights, as_json, rows, tol
         assert next(group for group in result if group["value"] == name) == {
             "value": name,
             "rows": own.sum(),
+            "weight": approx(own.sum() if w is None else own_w.sum()),
             "click_rate": approx(np.average(y[own], weights=own_w)),
             "mean_prediction": approx(np.average(p[own], weights=own_w)),
             "log_loss": approx(log_loss(y[own], p[own], sample_weight=own_w)),
