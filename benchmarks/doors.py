@@ -27,7 +27,10 @@ FEATURES = {
         "out_of_core_training(parts + '/train.tsv', parts + '/validation.tsv', out=out)",
     ),
     "evaluate": ("evaluate {model} {log}", "evaluate_predictor(model, log)"),
-    "compare": ("compare {model} {model} {log}", "compare(model, model, log)"),
+    "compare": (
+        "compare {model} {model} {log} --set input.copies=allow",
+        "compare(model, model, log, input={'copies': 'allow'})",
+    ),
     "predict": ("predict {model} {log} --out {out}/p.csv", "predict(model, log, out + '/p.csv')"),
     "profile": ("profile {log}", "profile(log)"),
     "export": ("export {model} --out {out}/m.json", "export(model, out + '/m.json')"),

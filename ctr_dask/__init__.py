@@ -8,14 +8,15 @@ if TYPE_CHECKING:  # For type checkers and the import contract, which run nothin
     from ctr_dask.by_hand import ClickEncoder as ClickEncoder
     from ctr_dask.by_hand import hash_split as hash_split
     from ctr_dask.errors import InputError as InputError
+    from ctr_dask.generate.ads import generate_ad_log as generate_ad_log
     from ctr_dask.generate.log import generate_log as generate_log
     from ctr_dask.logs.opening import read_log as read_log
     from ctr_dask.predictor import Predictor as Predictor
     from ctr_dask.predictor import load_predictor as load_predictor
     from ctr_dask.settings import Settings as Settings
     from ctr_dask.settings.loading import load_settings as load_settings
+    from ctr_dask.workflow.comparing import compare as compare
     from ctr_dask.workflow.evaluation import Evaluate_predictor as Evaluate_predictor
-    from ctr_dask.workflow.evaluation import compare as compare
     from ctr_dask.workflow.evaluation import evaluate_predictor as evaluate_predictor
     from ctr_dask.workflow.exporting import export as export
     from ctr_dask.workflow.fitting import out_of_core_training as out_of_core_training
@@ -31,12 +32,14 @@ else:
         {
             "by_hand": ["ClickEncoder", "hash_split"],
             "errors": ["InputError"],
+            "generate.ads": ["generate_ad_log"],
             "generate.log": ["generate_log"],
             "logs.opening": ["read_log"],
             "predictor": ["Predictor", "load_predictor"],
             "settings": ["Settings"],
             "settings.loading": ["load_settings"],
-            "workflow.evaluation": ["Evaluate_predictor", "compare", "evaluate_predictor"],
+            "workflow.comparing": ["compare"],
+            "workflow.evaluation": ["Evaluate_predictor", "evaluate_predictor"],
             "workflow.exporting": ["export"],
             "workflow.fitting": ["out_of_core_training", "run"],
             "workflow.prediction": ["predict"],

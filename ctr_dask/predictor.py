@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from ctr_dask.checks.baseline import Baseline
+from ctr_dask.checks.learned import LearnedLogs
 from ctr_dask.common.archive import read_archive, write_archive
 from ctr_dask.common.outputs import MODEL_FILE
 from ctr_dask.errors import InputError
@@ -39,6 +40,8 @@ class Predictor:
     threshold, prices
         If training was given prices, the most profitable threshold on the validation rows, and
         the `value_per_click`, `cost_per_impression` and `budget` that it is best for.
+    learned
+        The logs that it has learned, by their content.
     results
         Straight after training, the content of metrics.json. It is not saved with the model.
     """
@@ -53,6 +56,7 @@ class Predictor:
     baseline: Baseline
     threshold: float | None = None
     prices: dict[str, float] = field(default_factory=dict)
+    learned: LearnedLogs = field(default_factory=LearnedLogs)
     results: Results = field(default_factory=lambda: cast(Results, {}))
 
     @cached_property
@@ -107,6 +111,7 @@ class Predictor:
             "baseline": self.baseline.saved(),
             "threshold": self.threshold,
             "prices": self.prices,
+            "learned": self.learned.saved(),
         }
 
     def __repr__(self) -> str:
@@ -124,6 +129,7 @@ def load_predictor(path: str | os.PathLike[str]) -> Predictor:
             "scorer": _restore_scorer(saved.pop("scorer_kind"), saved),
             "link": Link(**saved["link"]),
             "baseline": Baseline.restore(saved["baseline"]),
+            "learned": LearnedLogs.restore(saved.get("learned")),
         }
         return Predictor(**{**saved, **parts})
     except (LookupError, TypeError, ValueError, AttributeError) as error:

@@ -1,6 +1,7 @@
 """What a model sees of encoded rows: their cells by column, and hashes of whole rows."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -51,13 +52,25 @@ def _first(fields: np.ndarray, encoding: Encoding) -> dict[str, np.ndarray]:
     return {name: fields[:, encoding.sources.index(name)] for name in encoding.sources}
 
 
-def content_hashes(rows: Rows, rate: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+def content_hashes(rows: Rows, rate: float = 1.0) -> tuple[np.ndarray, np.ndarray, int]:
     """The index and the hashes of a share `rate` of the rows, chosen by their cells, not label.
 
-    Equal rows are chosen together, and a lower rate chooses what `within` keeps.
+    Equal rows are chosen together, and a lower rate chooses what `within` keeps. Last comes a
+    checksum of all rows with their labels, which adds up modulo 2**64 in any order.
     """
-    factors = _factors(rows.records.dtype)
-    return _hash_rows(rows.words(), factors, rows.bag, rows.bag_bounds(), _limit(rate))
+    cells = rows.words(), _factors(rows.records.dtype), rows.bag, rows.bag_bounds()
+    return _hash_rows(*cells, outcome_hashes(rows), _limit(rate))
+
+
+def outcome_hashes(rows: Rows) -> np.ndarray:
+    """A 32-bit hash of each row's label and weight."""
+    bits = rows["label"].astype(np.float32).view(u32)
+    if (weights := rows.get("weight")) is not None:
+        bits += weights.astype(np.float32).view(u32) >> u32(7)
+    bits ^= bits >> u32(15)
+    bits += u32(1)
+    bits *= u32(0x9E3779B1)
+    return bits
 
 
 def within(hashes: np.ndarray, rate: float) -> np.ndarray:
@@ -79,8 +92,13 @@ def _limit(rate: float) -> int:
 
 @kernel
 def _hash_rows(
-    words: np.ndarray, factors: np.ndarray, bag: np.ndarray, bounds: np.ndarray, limit: int
-) -> tuple[np.ndarray, np.ndarray]:
+    words: np.ndarray,
+    factors: np.ndarray,
+    bag: np.ndarray,
+    bounds: np.ndarray,
+    outcomes: np.ndarray,
+    limit: int,
+) -> tuple[np.ndarray, np.ndarray, Any]:
     # Every row of a log comes through here, so loops that vectorise decide which rows to hash.
     draws, listed = np.empty(len(words), u32), np.zeros(len(words), u32)
     for i in range(len(bounds) - 1):
@@ -94,6 +112,9 @@ def _hash_rows(
     for i in range(len(words)):
         mixed = u32(draws[i] * u32(0x9E3779B1))
         draws[i] = u32(u32(mixed ^ (mixed >> u32(15))) * u32(0x85EBCA6B)) >> u32(8)
+    checksum = u64(0)
+    for i in range(len(words)):
+        checksum += u64(draws[i] + u32(1)) * u64(outcomes[i])
     index = np.flatnonzero(draws < limit)
     hashes, features = np.empty(len(index), u64), np.flatnonzero(factors)
     for n, at in enumerate(index):
@@ -101,4 +122,4 @@ def _hash_rows(
         for word in features:
             full = (full ^ (full >> u64(29)) ^ u64(words[at, word])) * u64(0xBF58476D1CE4E5B9)
         hashes[n] = u64(draws[at]) << u64(40) | full >> u64(24)
-    return index, hashes
+    return index, hashes, checksum

@@ -28,23 +28,25 @@ ENOUGH_GROUPS = 30
 class ContentSample:
     """A share `rate` of a log's rows, chosen by content, so that a row's copies come with it.
 
-    The `rows` have the fields `content` and `label`, and those that a split looks at.
+    The `rows` have the fields `content`, `label` and any `weight`, and those that a split looks at.
+    The `checksum` is of all the log's rows, or 0 if that is not known.
     """
 
     rows: Rows
     rate: float
+    checksum: int = 0
 
     @classmethod
     def of(cls, rows: Rows, log_rows: int) -> Self:
         """Sample some rows of a log that has about `log_rows`."""
         rate = min(1.0, SAMPLE_ROWS / max(log_rows, 1))
-        index, hashes = content_hashes(rows, rate)
-        kept = [name for name in ("label", "key", "moment") if rows.get(name) is not None]
+        index, hashes, checksum = content_hashes(rows, rate)
+        kept = [name for name in ("label", "weight", "key", "moment") if rows.get(name) is not None]
         records = np.empty(len(index), [("content", "u8"), *((n, rows[n].dtype) for n in kept)])
         records["content"] = hashes
         for name in kept:
             records[name] = rows[name][index]
-        sample = cls(Rows(records, rows.positions[index]), rate)
+        sample = cls(Rows(records, rows.positions[index]), rate, checksum)
         return sample._capped() if len(index) > MOST_ALIKE**2 else sample
 
     def after(self, first: int) -> Self:
@@ -53,7 +55,8 @@ class ContentSample:
 
     def merge(self, other: Self) -> Self:
         rate = min(self.rate, other.rate)
-        both = type(self)(Rows.join([self.at(rate).rows, other.at(rate).rows]), rate)
+        rows = Rows.join([self.at(rate).rows, other.at(rate).rows])
+        both = type(self)(rows, rate, (self.checksum + other.checksum) % 2**64)
         if len(both.rows) > 4 * SAMPLE_ROWS:
             both = both._capped()
             while len(both.rows) > 2 * SAMPLE_ROWS:  # The log is longer than was thought.
@@ -63,7 +66,8 @@ class ContentSample:
     def at(self, rate: float) -> Self:
         if rate >= self.rate:
             return self
-        return type(self)(self.rows.take(np.flatnonzero(within(self.rows["content"], rate))), rate)
+        kept = np.flatnonzero(within(self.rows["content"], rate))
+        return replace(self, rows=self.rows.take(kept), rate=rate)
 
     def _capped(self) -> Self:
         kept = _few_of_each(self.rows["content"], self.rows.positions)

@@ -63,6 +63,7 @@ class Sketch:
         rows = self.contents.rows
         return {
             "rate": self.contents.rate,
+            "checksum": self.contents.checksum,
             "fields": rows.records.dtype.descr,
             "records": base64.b64encode(rows.records.tobytes()).decode(),
             "positions": rows.positions.tolist(),
@@ -75,7 +76,7 @@ class Sketch:
         records = np.frombuffer(base64.b64decode(saved["records"]), fields)
         rows = Rows(records, np.array(saved["positions"], np.int64))
         values = {name: FrequentValues(**each) for name, each in saved["values"].items()}
-        return cls(ContentSample(rows, saved["rate"]), values)
+        return cls(ContentSample(rows, saved["rate"], saved["checksum"]), values)
 
 
 def _runs(table: pa.Table, rows: Rows, log_rows: int) -> pa.Table | None:

@@ -28,7 +28,7 @@ from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.rows import Rows, pooled
 
-STORE_VERSION = 2
+STORE_VERSION = 3
 SUFFIXES = (".rows", ".bag", ".bad", ".json")
 MAKE_ROOM = "Make room, or name another disk with --scratch, or with --cache if that is set."
 OWN_NAME = re.compile(r"piece-[0-9a-f]{32}")

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -70,26 +71,36 @@ def generate_log(
     classes
         Labels run from 0 to `classes` - 1.
     """
-    for name, value, least in (("rows", rows, 1), ("seed", seed, 0), ("day", day, 0)):
-        if value < least:
-            raise InputError(f"{name} is {value}. Give a whole number of at least {least}.")
+    check_arguments(click_rate, rows=(rows, 1), seed=(seed, 0), day=(day, 0))
     if not 2 <= classes <= MAX_CLASSES:
         raise InputError(f"classes is {classes}. Give a number from 2 to {MAX_CLASSES}.")
-    if not 0 < click_rate < 1:
-        raise InputError(f"click_rate is {click_rate}. Give a share between 0 and 1, such as 0.03.")
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder. Name a file to write the log to.")
 
     make = partial(_chunk, PlantedModel(seed, click_rate, day, classes), seed, day, rows)
     totals = np.zeros(3)
+    with writing(path), replacing(path) as draft, draft.open("wb") as file:
+        for text, sums in _in_order(make, range(0, rows, CHUNK_ROWS)):
+            file.write(text.data)
+            totals += sums
+    return Generated(Path(path), rows, *(totals / rows).tolist())
+
+
+def check_arguments(click_rate: float, **counts: tuple[int, int]) -> None:
+    """Refuse a rate that is no share, or one of the `counts`, each a value and its least."""
+    for name, (value, least) in counts.items():
+        if value < least:
+            raise InputError(f"{name} is {value}. Give a whole number of at least {least}.")
+    if not 0 < click_rate < 1:
+        raise InputError(f"click_rate is {click_rate}. Give a share between 0 and 1, such as 0.03.")
+
+
+@contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
-        with replacing(path) as draft, draft.open("wb") as file:
-            for text, sums in _in_order(make, range(0, rows, CHUNK_ROWS)):
-                file.write(text.data)
-                totals += sums
+        yield
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
-    return Generated(Path(path), rows, *(totals / rows).tolist())
 
 
 def _in_order(make: Callable[[int], Chunk], starts: range) -> Iterator[Chunk]:

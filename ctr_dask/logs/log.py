@@ -62,6 +62,10 @@ class Log:
         """The columns that every batch has."""
         return self.reading.schema.columns
 
+    @property
+    def estimated_rows(self) -> int:
+        return sum(piece.estimated_rows for piece in self.pieces)
+
     def bundled(self) -> "Log":
         """The same log with tiny pieces joined, which then have no fingerprints."""
         # A quarter, because Parquet grows about so much as it is read.

@@ -108,6 +108,18 @@ class BinarySummary:
         """The weight of the non-clicks and of the clicks."""
         return self.matrices[0].sum(axis=1)
 
+    @property
+    def effective_rows(self) -> Floats:
+        """By class, how many rows of equal weight would be as informative."""
+        return self.totals**2 / np.where(self.totals > 0, self.class_squares[0], 1)
+
+    @property
+    def rate_error(self) -> float:
+        """The standard error of the click rate."""
+        total, rate = self.totals.sum(), self.totals[1] / self.totals.sum()
+        inflation = variance_inflation(rate, self.totals, self.class_squares[0])
+        return math.sqrt(rate * (1 - rate) * inflation / total)
+
     def confusion(self, threshold: float) -> dict[str, float]:
         """tn, fp, fn and tp: exact at one of `thresholds`, otherwise read from the ranking."""
         if threshold in self.thresholds:
@@ -122,7 +134,7 @@ class BinarySummary:
         click_rate = ratio(totals[1], totals.sum())
         predicted = dot(ranking.scores, ranking.others + ranking.clicks)
         at = [_at_threshold(*pair) for pair in zip(self.thresholds, self.matrices, strict=True)]
-        effective_rows = totals**2 / np.where(totals > 0, self.class_squares[0], 1)
+        effective_rows = self.effective_rows
         conclusive = bool(effective_rows.min() > FEWEST_OF_A_CLASS - 0.01)
         scores = {
             "rows": self.rows,

@@ -156,6 +156,10 @@ class Ranking:
         half = Z_95 * math.sqrt((spreads / (effective_rows - 1)).sum())
         return [max(auc - half, 0.0), min(auc + half, 1.0)]
 
+    def share_below(self, scores: Floats, clicks: bool) -> Floats:
+        """The share of the `clicks`, or of the non-clicks, below each score; a tie counts half."""
+        return np.interp(scores, self.scores, _placements(self.clicks if clicks else self.others))
+
     def average_precision(self) -> float | None:
         if not self.clicks.any():
             return None

@@ -113,6 +113,7 @@ class Comparison(TypedDict):
     log_loss_difference: float | None
     log_loss_difference_interval: Interval
     roc_auc_difference: float | None
+    roc_auc_difference_interval: Interval
     real: bool
     worse: bool
     miscalibrated: bool

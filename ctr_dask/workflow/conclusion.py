@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from ctr_dask.checks.baseline import Baseline
+from ctr_dask.checks.learned import LearnedLog, LearnedLogs
 from ctr_dask.checks.shifts import baseline_after
+from ctr_dask.dataset.filters import picked
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.rows import Rows
@@ -93,9 +95,23 @@ def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
         baseline=baseline,
         threshold=threshold,
         prices=settings.evaluate.prices,
+        learned=_learned_logs(job, n_rows),
         results=results,
     )
     return predictor, final.state
+
+
+def _learned_logs(job: Job, n_rows: int) -> LearnedLogs:
+    """Those of any earlier model, and the job's own, of which `n_rows` are training rows."""
+    earlier, refit = job.request.earlier, job.problem.settings.train.refit
+    known = earlier.predictor.learned if earlier else LearnedLogs()
+    for log in job.logs if refit else job.logs[:1]:
+        sample = log.sketch.contents
+        rows = sample.rows.take(picked(() if refit else job.problem.train.filters, sample.rows))
+        known = known.adding(
+            LearnedLog.of(sample, log.n_rows, rows, log.n_rows if refit else n_rows)
+        )
+    return known
 
 
 def _with_best_threshold(

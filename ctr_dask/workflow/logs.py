@@ -80,11 +80,22 @@ def reaching(
 
 
 def summarise_log(
-    log: Log, settings: Settings, stage: str, func: Callable[..., Any], *args: Any
+    log: Log,
+    settings: Settings,
+    stage: str,
+    func: Callable[..., Any],
+    *args: Any,
+    in_order: Callable[[Any, list[BadRow]], Any] | None = None,
 ) -> tuple[Any, dict[str, Any]]:
     """Merge the summaries `func(table, *args)` of a log's batches, in one parallel pass.
 
     Also gives, if bad rows are to be skipped, their count and the side file that holds them.
+
+    Parameters
+    ----------
+    in_order
+        Gets each piece's summary and bad rows, in this process and in the log's order. What it
+        gives is merged instead.
     """
     log = log.bundled()
     if log.reading.skip:
@@ -99,8 +110,12 @@ def summarise_log(
                 progress.advance(piece.estimated_rows)
                 yield future
 
-        with session.stage(stage, sum(piece.estimated_rows for piece in log.pieces)) as progress:
-            summary, tally = tasks.fetch(tasks.merge_tree(stage, leaves(progress)))
+        with session.stage(stage, log.estimated_rows) as progress:
+            if in_order is None:
+                summary, tally = tasks.fetch(tasks.merge_tree(stage, leaves(progress)))
+            else:
+                pieces = map(tasks.fetch, leaves(progress))
+                summary, tally = reduce(merge_all, ([in_order(s, t.skipped), t] for s, t in pieces))
     if not tally.rows:
         raise InputError(f"{log.name} has no rows that can be used.")
     check_skipping(log.name, (row.click for row in tally.skipped), tally.rows, tally.clicks)

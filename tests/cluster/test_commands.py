@@ -99,7 +99,8 @@ def test_fractional_sums_do_not_depend_on_where_rows_are(both, tmp_path, model):
 
 @pytest.mark.parametrize("command", ["evaluate", "compare", "profile"])
 def test_reading_gives_the_local_figures(both, alone, command):
-    models = {"evaluate": [alone], "compare": [alone, alone], "profile": []}[command]
+    learned = "--set", "input.copies=allow"
+    models = {"evaluate": [alone], "compare": [*learned, alone, alone], "profile": []}[command]
     here, there = map(json.loads, both(command, *models, "log.tsv", "--json"))
     assert here and list(unlike(here, there)) == []
 

@@ -53,3 +53,51 @@ def test_rows_that_cannot_tell_are_no_reason_to_ship(clicks):
     y, p = clicks(100)
     unsure = PairedSummary.of(y, blurred(p, 0.7, 1), blurred(p, 0.7, 2)).result()
     assert not unsure["ship"] and "rule out" in unsure["verdict"]
+
+
+def test_a_model_is_never_blocked_against_itself(clicks):
+    y, p = clicks(30_000)
+    for rows, factor in (30_000, 0.5), (8, 1):
+        assert PairedSummary.of(y[:rows], factor * p[:rows], factor * p[:rows]).result()["ship"]
+
+
+def test_a_day_that_puts_both_models_off_does_not_count_against_the_new_one(clicks):
+    y, p = clicks(100_000)
+    for factor in 0.78, 0.8, 0.9:
+        result = PairedSummary.of(y, 0.8 * blurred(p, 0.4), factor * p).result()
+        assert result["new"]["calibrated"] is False and result["ship"]
+
+
+def test_a_model_that_is_behind_on_loss_and_calibration_is_never_kept(clicks):
+    rng, behind = np.random.default_rng(1), 0
+    for seed in range(150):
+        y, p = clicks(int(rng.choice([150, 3000])), seed=seed)
+        old, new = (rng.uniform(0.5, 1) * blurred(p, rng.uniform(0, 0.8), s) for s in (1, 2))
+        result = PairedSummary.of(y, old, new).result()
+        if all(
+            result["new"][key] < result["old"][key] for key in ("log_loss", "calibration_error")
+        ):
+            behind += 1
+            assert result["ship"]
+    assert behind > 30
+
+
+def test_the_interval_of_the_auc_difference_is_delongs(summarise, clicks):
+    y, new = clicks(3000)
+    old = blurred(new, 0.5)
+    above = [np.sign(p[y == 1][:, None] - p[y == 0]) / 2 for p in (new, old)]
+    moves = above[0] - above[1]
+    error = np.sqrt(sum(moves.mean(axis).var(ddof=1) / moves.shape[1 - axis] for axis in (0, 1)))
+    interval = summarise(PairedSummary, y, old, new).result()["roc_auc_difference_interval"]
+    assert interval == approx(moves.mean() + np.array([-1.96, 1.96]) * error, rel=5e-3)
+
+
+def test_that_interval_fits_the_spread_of_large_weighted_logs(clicks):
+    results = []
+    for seed in range(40):
+        y, p = clicks(50_000, shift=-4, seed=seed)
+        weights = np.random.default_rng(seed + 99).uniform(0.1, 3, len(y))
+        results.append(PairedSummary.of(y, blurred(p, 0.5, seed + 50), p, weights).result())
+    widths = [np.ptp(result["roc_auc_difference_interval"]) for result in results]
+    spread = np.std([result["roc_auc_difference"] for result in results])
+    assert np.mean(widths) == approx(2 * 1.96 * spread, rel=0.25)
