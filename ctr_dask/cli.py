@@ -204,33 +204,40 @@ def evaluate(model_dir: str, data: list[str], as_json: bool, settings: Any) -> N
 
 
 @cli.command("compare")
-@click.argument("old")
-@click.argument("new")
-@DATA
+@click.argument("paths", metavar="OLD NEW DATA...", nargs=-1)
+@click.option("--scores", metavar="FILE", help="In place of OLD: a probability for each row.")
 @AS_JSON
 @with_settings(READING)
-def compare_command(old: str, new: str, data: list[str], as_json: bool, settings: Any) -> int:
+def compare_command(paths: list[str], scores: str | None, as_json: bool, settings: Any) -> int:
     """Compare two saved models. Exits with 1 unless NEW is shown fit to replace OLD."""
+    if len(paths) < (2 if scores else 3):
+        raise click.UsageError("Give OLD NEW DATA..., or --scores FILE NEW DATA...")
     from ctr_dask.report.terminal import print_comparison
-    from ctr_dask.workflow.evaluation import compare
+    from ctr_dask.workflow.comparing import compare
 
-    comparison = compare(old, new, data, settings)
+    old, (new, *data) = (None, paths) if scores else (paths[0], paths[1:])
+    comparison = compare(old, new, data, settings, scores=scores)
     _print_judgement(print_comparison, comparison, as_json)
     return 0 if comparison["ship"] else 1
 
 
 @cli.command()
-@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
-@click.option("--rows", type=click.IntRange(1), required=True, metavar="N", help="How many rows.")
+@click.argument("path", type=click.Path(path_type=Path))
+@click.option("--rows", type=click.IntRange(1), required=True, metavar="N", help="Rows a file.")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Picks the model.")
-@click.option("--click-rate", type=float, default=0.256, show_default=True)
+@click.option("--click-rate", type=float, help="By default 0.256, or with --days 0.005.")
 @click.option("--day", type=click.IntRange(0), default=0, help="Later days drift from day 0.")
-@click.option("--classes", type=click.IntRange(2), default=2, help="Values of the label.")
-def generate(file: Path, rows: int, seed: int, **options: Any) -> None:
-    """Write a Criteo-shaped log whose labels come from a planted model."""
+@click.option("--days", type=click.IntRange(1), help="Write an ad log: a folder with a file a day.")
+@click.option("--classes", type=click.IntRange(2), help="Values of the label.")
+def generate(path: Path, rows: int, seed: int, **options: Any) -> None:
+    """Write a log whose labels come from a planted model: Criteo-shaped, or of ads by day."""
+    from ctr_dask.generate.ads import generate_ad_log
     from ctr_dask.generate.log import generate_log
 
-    log = generate_log(file, rows, seed, **options)
+    options = {name: value for name, value in options.items() if value is not None}
+    if options.keys() >= {"days", "classes"}:
+        raise click.UsageError("An ad log has only clicks. Leave out --days or --classes.")
+    log: Any = (generate_ad_log if "days" in options else generate_log)(path, rows, seed, **options)
     click.echo(
         f"Wrote {log.rows:,} rows to {log.path}, with a click rate of {log.click_rate:.4f}.\n"
         f"The planted model's log loss is {log.log_loss:.5f}."

@@ -87,7 +87,7 @@ class Overlap:
     """
 
     share: float
-    whole: bool
+    whole: bool = False
 
     def __str__(self) -> str:
         return "these rows" if self.share > 0.995 else f"about {self.share:.0%} of these rows"

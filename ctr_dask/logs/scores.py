@@ -29,7 +29,11 @@ class ScoreFile:
     def __init__(self, data: Any, settings: InputSettings, ids: Sequence[str]) -> None:
         # The other input settings describe the log, which another program wrote.
         own = InputSettings(storage_options=settings.storage_options, rows=settings.rows)
-        source = open_source(data, Hints(own, (), [*NAMES, *ids]))
+        try:
+            source = open_source(data, Hints(own, (), [*NAMES, *ids]))
+        except InputError:  # Unlike a log, it may have one column, and so no separator to find.
+            own = own.model_copy(update={"separator": "\t"})
+            source = open_source(data, Hints(own, (), NAMES))
         found = [*filter(None, (find_name(name, source.names) for name in NAMES))]
         if not found and len(source.names) > 1:
             raise InputError(

@@ -322,7 +322,8 @@ def comparison(paired: Section) -> TextTable | None:
     note = (
         f"NEW minus OLD: log loss {signed(paired['log_loss_difference'])} "
         f"(95%: {span(paired['log_loss_difference_interval'])}), "
-        f"ROC AUC {signed(paired['roc_auc_difference'])}."
+        f"ROC AUC {signed(paired['roc_auc_difference'])} "
+        f"(95%: {span(paired['roc_auc_difference_interval'])})."
     )
     fields = ["", "log_loss", "roc_auc", "pr_auc", "mean_prediction", "click_rate"]
     return tabulate(f"On {number(paired['rows'])} rows", records, fields, note=note)

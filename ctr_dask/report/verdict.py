@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from ctr_dask.checks.copies import HARMLESS_SHARE
+from ctr_dask.checks.learned import Overlap
 from ctr_dask.logs.schema import Task
 from ctr_dask.metrics.results import Evaluation, Results, Section, Shift
 from ctr_dask.metrics.sums import FEWEST_OF_A_CLASS
@@ -72,6 +74,15 @@ def verdict(judged: Judged, spend: Section | None = None) -> Verdict:
         warning = f"These rows look like a broken feed, in {', '.join(dict.fromkeys(broken))}."
         tone: Tone = "bad" if answer.tone == "bad" else "unsure"
         answer = replace(answer, tone=tone, sentences=[warning, *answer.sentences])
+    if (share := judged.metrics.get("learned_share", 0)) >= HARMLESS_SHARE:
+        warning = (
+            f"The model has learned {Overlap(share)}, so it looks better here than it will on new "
+            "ones. Judge it on a later log."
+        )
+        headline = "Judged on rows that the model has learned"
+        answer = replace(
+            answer, tone="unsure", headline=headline, sentences=[warning, *answer.sentences]
+        )
     named = f" (label: {judged.label})" if judged.label else ""
     return replace(answer, headline=answer.headline + named)
 
