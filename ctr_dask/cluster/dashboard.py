@@ -1,8 +1,9 @@
 """Our page in Dask's dashboard, at /ctr-dask, and the reports that keep it live."""
 
+import asyncio
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
 from typing import Any
@@ -11,10 +12,11 @@ from distributed import Client, Scheduler, SchedulerPlugin
 from tornado import web
 
 from ctr_dask.cluster.internals import add_pages
-from ctr_dask.cluster.progress import Stage
+from ctr_dask.cluster.progress import Outlook, Stage
 
 TOPIC = "ctr-dask"
 REPORT_SECONDS = 0.5
+WAIT_SECONDS = 10
 KEPT_RUNS = 5
 KEPT_STAGES = 30
 KEPT_POINTS = 400
@@ -28,10 +30,12 @@ class ProgressPage(SchedulerPlugin):
 
     def __init__(self) -> None:
         self.runs: dict[str, dict[str, Any]] = {}
+        self.version = 0
+        self.waiting: set[asyncio.Event] = set()
 
     async def start(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
-        routes = [(r".*/ctr-dask", _Page), (r".*/ctr-dask\.json", _Runs, {"runs": self.runs})]
+        routes = [(r".*/ctr-dask", _Page), (r".*/ctr-dask\.json", _Runs, {"page": self})]
         add_pages(scheduler, routes)
 
     def log_event(self, topic: str, msg: Any) -> None:
@@ -51,11 +55,18 @@ class ProgressPage(SchedulerPlugin):
         over = [name for name, other in self.runs.items() if other["state"] != "running"]
         for name in over[:-KEPT_RUNS]:
             del self.runs[name]
+        self._changed()
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         for run in self.runs.values():
             if run["client"] == client and run["state"] == "running":
                 run["state"] = "lost"
+                self._changed()
+
+    def _changed(self) -> None:
+        self.version += 1
+        while self.waiting:
+            self.waiting.pop().set()
 
 
 class _Page(web.RequestHandler):
@@ -64,16 +75,23 @@ class _Page(web.RequestHandler):
 
 
 class _Runs(web.RequestHandler):
-    def initialize(self, runs: dict[str, Any]) -> None:
-        self.runs = runs
+    """Answers as soon as there is news, since a local cluster stops just after its last report."""
 
-    def get(self) -> None:
-        self.write({"runs": list(self.runs.values())})
+    def initialize(self, page: ProgressPage) -> None:
+        self.page = page
+
+    async def get(self) -> None:
+        if self.get_argument("after", None) == str(self.page.version):
+            self.page.waiting.add(news := asyncio.Event())
+            with suppress(TimeoutError):
+                await asyncio.wait_for(news.wait(), WAIT_SECONDS)
+            self.page.waiting.discard(news)
+        self.write({"version": self.page.version, "runs": list(self.page.runs.values())})
 
 
 @contextmanager
-def reporting(client: Client, name: str, stages: Callable[[], list[Stage]]) -> Iterator[None]:
-    """Report `stages()` to the page from a thread, so that the work never waits for it."""
+def reporting(client: Client, name: str, stages: list[Stage], outlook: Outlook) -> Iterator[None]:
+    """Report progress to the page from a thread, so that the work never waits for it."""
     client.register_plugin(ProgressPage())
     started, over, outcome = time.monotonic(), threading.Event(), "failed"
 
@@ -83,7 +101,8 @@ def reporting(client: Client, name: str, stages: Callable[[], list[Stage]]) -> I
             "client": client.id,
             "state": state,
             "seconds": round(time.monotonic() - started, 2),
-            "stages": [stage.to_dict() for stage in stages()[-KEPT_STAGES:]],
+            "stages": [stage.to_dict() for stage in stages[-KEPT_STAGES:]],
+            "outlook": vars(outlook) | {"left": outlook.time_left(stages[-KEPT_STAGES:])},
         }
         with suppress(Exception):  # If the scheduler is gone, the work itself will say so.
             client.log_event(TOPIC, message)
@@ -98,6 +117,9 @@ def reporting(client: Client, name: str, stages: Callable[[], list[Stage]]) -> I
     try:
         yield
         outcome = "done"
+    except (KeyboardInterrupt, SystemExit):
+        outcome = "interrupted"
+        raise
     finally:
         over.set()
         thread.join(1)

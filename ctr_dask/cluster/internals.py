@@ -6,6 +6,7 @@ them one by one: run it before raising the bound on Dask's version in pyproject.
 
 import signal
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from multiprocessing import resource_tracker
@@ -17,12 +18,13 @@ from distributed import Client, Nanny, Scheduler, Worker
 from distributed.comm import inproc
 from distributed.protocol.pickle import dumps
 from distributed.utils import LoopRunner
+from distributed.utils import format_dashboard_link as dashboard_link
 from tornado import web
 
 from ctr_dask.cluster.process import silence_dask
 from ctr_dask.common.threads import shared
 
-__all__ = ["LoopRunner"]
+__all__ = ["LoopRunner", "dashboard_link"]
 
 LOOPBACK = "127.0.0.1"
 PARENT_VARIABLE = "__DASK_PARENT_PID"  # A nanny leaves it in this process's environment.
@@ -54,6 +56,38 @@ async def run_on_workers(scheduler: Scheduler, func: Callable[..., Any], *args: 
 def add_pages(scheduler: Scheduler, routes: list[Any]) -> None:
     """Serve more of Tornado's routes from a scheduler that is already running."""
     scheduler.http_application.add_handlers(".*", routes)
+    if "distributed.dashboard.components.scheduler" in sys.modules:
+        _mend_groups_page()
+
+
+def page_prefix(dask_scheduler: Scheduler) -> str:
+    """What `dask scheduler --dashboard-prefix` put before the path of every page."""
+    prefixes = (getattr(app, "prefix", "") for app in dask_scheduler.http_application.applications)
+    return max(prefixes, default="").rstrip("/")
+
+
+def _mend_groups_page() -> None:
+    """Dask's layout of task groups fails unless their names sort in the order of the work, and on
+    a group that is gone, as scattered data soon is.
+    """
+    from distributed.dashboard.components.scheduler import TaskGroupGraph
+
+    TaskGroupGraph.update_layout = _group_layout  # type: ignore[method-assign]
+
+
+def _group_layout(self: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Each group lies to the right of the groups that it needs, as far as there is no cycle."""
+    groups, nodes, heights = self.scheduler.task_groups, dict[str, Any](), Counter[int]()
+    needs = {
+        name: {other.name for other in group.dependencies} & groups.keys() - {name}
+        for name, group in groups.items()
+    }
+    while waiting := [name for name in groups if name not in nodes]:
+        for name in [name for name in waiting if needs[name] <= nodes.keys()] or waiting[:1]:
+            x = max((nodes[other]["x"] + 1 for other in needs[name] & nodes.keys()), default=0)
+            nodes[name] = {"x": x, "y": heights[x]}
+            heights[x] += 1
+    return nodes, {name: {"nstart": of, "nend": [name] * len(of)} for name, of in needs.items()}
 
 
 def close_pages(server: Scheduler | Worker) -> None:
@@ -82,13 +116,20 @@ class BokehOnDemand(web.Application):
 
         # Dask's default lets any site that is open in the browser read the dashboard.
         origins = [f"{host}:{self.scheduler.http_server.port}" for host in ("localhost", LOOPBACK)]
-        if request.host_name in ("localhost", LOOPBACK):
-            origins.append(request.host)  # An SSH tunnel can have another port.
+        # An SSH tunnel can have another port, and a link of the user's own means a proxy.
+        proxied = not dashboard_link(LOOPBACK, 0).partition("//")[2].startswith(f"{LOOPBACK}:0/")
+        if request.host_name in ("localhost", LOOPBACK) or proxied:
+            origins += (
+                [request.host]
+                if ":" in request.host
+                else [f"{request.host}:{p}" for p in (80, 443)]
+            )
         site = self.scheduler.http_application
         site.applications.remove(self)
         key = "distributed.scheduler.dashboard.bokeh-application.allow_websocket_origin"
         with dask.config.set({key: origins} if self.private else {}):
             connect(site, self.scheduler.http_server, self.scheduler, prefix="/")
+        _mend_groups_page()
         return site.find_handler(request, **kwargs)
 
 

@@ -5,20 +5,31 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 BRIEF_SECONDS = 2
+LAST_STAGES = ("evaluate", "predict", "profile", "split", "write")
+SCORING_SHARE = 0.1  # Roughly what scoring the validation rows takes of an epoch's time.
 
 
 class Stage:
-    """One run through a step of the work. Any thread may advance it."""
+    """One run through a step of the work. Any thread may advance it.
+
+    Attributes
+    ----------
+    detail
+        Where it has got to, such as "epoch 2 of up to 4".
+    estimated
+        Whether its rows are worked out from the split's shares, and not counted.
+    """
 
     def __init__(self, name: str, total: int | None, changed: Callable[["Stage"], None]) -> None:
         self.name, self.total, self.rows = name, total, 0
         self.log_loss: float | None = None
         self.baseline: float | None = None
-        self.state = "running"
+        self.state, self.detail, self.estimated = "running", "", False
         self._changed = changed
         self._lock = threading.Lock()
         self._started = time.perf_counter()
@@ -51,7 +62,9 @@ class Stage:
         return {
             "stage": self.name,
             "state": self.state,
+            "detail": self.detail,
             "rows": self.rows,
+            "estimated": self.estimated,
             "total_rows": self.total,
             "seconds": round(self.seconds, 3),
             "rows_per_second": round(rate),
@@ -63,12 +76,65 @@ class Stage:
     def figures(self) -> str:
         """Rows, rate, time and loss, as far as they are known."""
         now = self.to_dict()
-        parts = [f"{self.rows:,} rows", f"{now['rows_per_second']:,}/s"] if self.rows else []
+        rows = f"{'about ' * self.estimated}{self.rows:,} rows"
+        parts = [self.detail] if self.detail else []
+        parts += [rows, f"{now['rows_per_second']:,}/s"] if self.rows else []
         left = now["seconds_left"]
         parts.append(f"{self.seconds:.1f} s" if left is None else f"{left:.0f} s left")
         if self.log_loss is not None:
             parts.append(f"log loss {self.log_loss:.4f}")
         return ", ".join(parts)
+
+
+@dataclass
+class Outlook:
+    """What is known of a whole job, beyond its stages.
+
+    Attributes
+    ----------
+    losses
+        The best validation loss after each epoch of the latest training.
+    one_training
+        Whether only an evaluation follows that training, so that the job's end can be foreseen.
+    report
+        The report's path, once it is written.
+    """
+
+    epoch: int = 0
+    most_epochs: int = 0
+    losses: list[float | None] = field(default_factory=list)
+    one_training: bool = False
+    report: str | None = None
+
+    def begin_epoch(self, epoch: int, most: int) -> None:
+        self.epoch, self.most_epochs = epoch, most
+        del self.losses[epoch - 1 :]
+        self.losses += [None] * (epoch - 1 - len(self.losses))  # As after resuming.
+
+    def end_epoch(self, losses: Iterable[float | None]) -> None:
+        self.losses.append(min((x for x in losses if x and math.isfinite(x)), default=None))
+
+    def describe(self, stage: str) -> str:
+        several = stage == "train" and self.most_epochs > 1
+        return f"epoch {self.epoch} of up to {self.most_epochs}" if several else ""
+
+    def time_left(self, stages: Sequence[Stage]) -> tuple[str, float] | None:
+        """Seconds until the job ends, and whether that is "about", "up to" or "at least"."""
+        if not stages:
+            return None
+        name, left = stages[-1].name, stages[-1].to_dict()["seconds_left"]
+        if left is None:
+            return None
+        if name in LAST_STAGES:
+            return "about", left
+        if name not in ("train", "validate") or not self.epoch:
+            return "at least", left
+        seconds = {stage.name: stage.seconds for stage in stages}
+        seconds[name] += left
+        scoring = seconds.get("validate", SCORING_SHARE * seconds.get("train", 0))
+        epochs = self.most_epochs - self.epoch
+        left += epochs * (seconds.get("train", 0) + scoring) + 2 * scoring
+        return "at least" if not self.one_training else "up to" if epochs else "about", left
 
 
 def _finite(number: float) -> float | None:

@@ -5,7 +5,7 @@ import json
 import os
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,11 +15,11 @@ import dask
 from dask.utils import parse_timedelta
 from distributed import Client, KilledWorker, Security, performance_report, rpc
 
-from ctr_dask.cluster import checks
+from ctr_dask.cluster import checks, internals
 from ctr_dask.cluster.dashboard import reporting
 from ctr_dask.cluster.local import dashboard_address, local_cluster
 from ctr_dask.cluster.process import quiet_dask, uninterrupted, unwinding_on_sigterm
-from ctr_dask.cluster.progress import Stage, choose_display
+from ctr_dask.cluster.progress import Outlook, Stage, choose_display
 from ctr_dask.cluster.scratch import ScratchKeeper, end_everywhere, scratch_folder
 from ctr_dask.common.atomic import replacing
 from ctr_dask.errors import InputError
@@ -56,6 +56,7 @@ class Session:
         self.timings: dict[str, float] = {}
         self.scratch_name = f"ctr-dask-{uuid.uuid4().hex[:12]}"
         self.dashboard_url: str | None = None
+        self.outlook = Outlook()
         self._display = choose_display(settings.progress)
         self._stages: list[Stage] = []
         self._checked: set[str] = set()
@@ -65,6 +66,7 @@ class Session:
     def stage(self, name: str, rows: int | None = None) -> Iterator[Stage]:
         """Time and show a step of about `rows` rows. A name used again adds to its time."""
         stage = Stage(name, int(rows) if rows else None, self._display.advanced)
+        stage.detail = self.outlook.describe(name)
         self._stages.append(stage)
         self._display.started(stage)
         outcome = "failed"
@@ -75,6 +77,17 @@ class Session:
             stage.end(outcome)
             self.timings[name] = self.timings.get(name, 0.0) + stage.seconds
             self._display.ended(stage)
+
+    @contextmanager
+    def listening(self, hear: Callable[..., None]) -> Iterator[str]:
+        """A topic under which tasks can `log_event` lists of arguments for `hear`."""
+        topic = f"{self.scratch_name}-{uuid.uuid4().hex[:8]}"
+        self.client.subscribe_topic(topic, lambda event: hear(*event[1]))
+        try:
+            yield topic
+        finally:
+            if self.client.status == "running":
+                self.client.unsubscribe_topic(topic)
 
     def say(self, text: str) -> None:
         """Tell the user something, in the form that progress takes."""
@@ -129,7 +142,7 @@ def open_session(settings: ClusterSettings | None = None) -> Iterator[Session]:
         stack.callback(_end_scratch, session)
         if settings.dashboard:
             stack.enter_context(
-                reporting(session.client, session.scratch_name, session._stages.copy)
+                reporting(session.client, session.scratch_name, session._stages, session.outlook)
             )
             session.dashboard_url = _page_url(session)
             session.say(f"Dashboard: {session.dashboard_url}")
@@ -221,10 +234,15 @@ async def _greet(address: str) -> None:
 
 
 def _page_url(session: Session) -> str:
+    """By Dask's setting distributed.dashboard.link, and under the scheduler's prefix."""
+    client = session.client
     if session.started_here:
-        port = session.client.scheduler_info()["services"]["dashboard"]
-        return f"http://{dashboard_address(session.settings)[0]}:{port}/ctr-dask"
-    return f"{(session.client.dashboard_link or '').removesuffix('/status')}/ctr-dask"
+        port = client.scheduler_info()["services"]["dashboard"]
+        link, prefix = internals.dashboard_link(dashboard_address(session.settings)[0], port), ""
+    else:
+        link, prefix = client.dashboard_link or "", client.run_on_scheduler(internals.page_prefix)
+    site = link.rstrip("/").removesuffix("/status").removesuffix(prefix)
+    return f"{site}{prefix}/ctr-dask"
 
 
 def _end_scratch(session: Session) -> None:

@@ -2,6 +2,7 @@
 
 import gc
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -98,16 +99,18 @@ class EncodedLog(ABC):
 
     def scan(self, stage: str, task: OnChunks, filters: Filters, share: float, cost: int) -> Any:
         ranges, tasks = spread_sample(self.n_rows, share * self.n_rows), self.tasks
+        kept = math.prod(each.share for each in filters) or 1.0
 
         def leaves(progress: Any) -> Iterator[Future]:
             started = self._portions(stage, tasks.share(task), filters, ranges, cost)
             for future, rows in ahead(started, 2 * sum(self.session.workers().values())):
                 tasks.finish(future)
-                progress.advance(rows)
+                progress.advance(round(kept * rows))
                 yield future
 
         def attempt() -> Any:
-            with self.session.stage(stage, rows=int(np.diff(ranges).sum())) as progress:
+            with self.session.stage(stage, rows=int(kept * np.diff(ranges).sum())) as progress:
+                progress.estimated = kept < 1
                 return tasks.fetch(tasks.merge_tree(stage, leaves(progress)))
 
         return self.recovering(attempt)

@@ -138,6 +138,7 @@ class Trainer:
         while active := going_on():
             epoch, feed = len(active[0].epochs) + 1, self.feed(active[0].candidate)
             most = max(self.most_epochs(training.candidate) for training in active)
+            problem.session.outlook.begin_epoch(epoch, most)
             self.advance(active, epoch * feed.n_blocks, checkpoint)
             active = going_on()
             choosing = problem.validation is not None and (len(trainings) > 1 or most > 1)
@@ -145,6 +146,7 @@ class Trainer:
             scored = self.validate(problem, active) if choosing else [None] * len(active)
             for training, validation in zip(active, scored, strict=True):
                 training.end_epoch(validation, settings.tolerance)
+            problem.session.outlook.end_epoch(each.loss for each in scored if each)
             if choosing and epoch < most and feed.n_rows * len(active) > ROWS_FOR_EPOCHS:
                 checkpoint()
 

@@ -113,7 +113,7 @@ def complete(request: Request, choose: Callable[[Problem, Candidates], Trial]) -
             say("There is no checkpoint, so training starts from the beginning.")
         predictor, state = conclude(job, choose(job.problem, request.candidates))
         if out:
-            saved = state and SavedState.of(state, predictor, request.settings, lesson)
+            saved = state and SavedState.of(state, predictor, job.problem.settings, lesson)
             write_outputs(out, job, predictor, saved and saved.content())
         return predictor
 

@@ -37,6 +37,8 @@ from ctr_dask.selection.search import Candidates
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import load_settings
 from ctr_dask.training.checkpoint import Checkpoint
+from ctr_dask.training.family import Streaming
+from ctr_dask.training.memory import Extent
 from ctr_dask.training.problem import Problem
 from ctr_dask.workflow.checking import check_columns, refuse_copies
 from ctr_dask.workflow.continuing import Earlier
@@ -51,6 +53,7 @@ from ctr_dask.workflow.logs import (
 )
 from ctr_dask.workflow.retyping import with_late_codes
 from ctr_dask.workflow.roles import choose_roles, doubted_columns
+from ctr_dask.workflow.sizing import sized
 from ctr_dask.workflow.sources import encoded_log, needs_few_rows
 
 Result = TypeVar("Result")
@@ -157,10 +160,17 @@ def _start(request: Request, stack: ExitStack) -> Job:
     encoding, logs, doubted = _open_logs(request)
     check_given_once(file for log in logs for file in log.files)
     check_writes(logs, settings, result_files(request.out))
+    start = request.earlier and request.earlier.saved.state.featurizer
+    n_rows = sum(piece.estimated_rows for piece in logs[0].pieces)
+    extent = Extent.of(encoding, (start or settings.features).bits, n_rows)
+    settings, fewer_bits = sized(settings, request.candidates, extent, continued=bool(start))
     loans = stack.enter_context(ExitStack())
     session = stack.enter_context(session_for(logs, settings))
     if session.started_here and not is_compiled(scatter):
         session.say("The first run after installing compiles its inner loops, so it takes longer.")
+    first, *others = request.candidates
+    alone = not (others or settings.train.refit or settings.train.numbers_baseline)
+    session.outlook.one_training = alone and isinstance(first.family, Streaming)
     choices, direct = [], request.direct and needs_few_rows(logs[0], encoding, settings)
     if doubted:
 
@@ -184,7 +194,7 @@ def _start(request: Request, stack: ExitStack) -> Job:
     elif not job.problem.checkpoint.fits():
         raise _NeedsStoreError  # The run that saved it may have met rows that changed the job.
     earlier = request.earlier.predictor if request.earlier else None
-    job.choices.extend(choices)
+    job.choices.extend(fewer_bits + choices)
     job.notes.extend(check_columns(job.problem, earlier))
     return job
 

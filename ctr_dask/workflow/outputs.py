@@ -73,3 +73,4 @@ def write_outputs(folder: Path, job: Job, predictor: Predictor, state: Any) -> N
             rows = (BadRow(*row) for log in job.logs for row in log.skipped())
             write_bad_rows(draft[SKIPPED_FILE], rows)
     job.problem.checkpoint.clear()
+    job.problem.session.outlook.report = str((folder / REPORT_FILE).absolute())

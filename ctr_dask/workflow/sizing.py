@@ -1,5 +1,6 @@
 """Fitting a job's models into memory, or refusing the job before its log is read."""
 
+from ctr_dask.common.choice import Choice
 from ctr_dask.errors import InputError
 from ctr_dask.selection.search import Candidates
 from ctr_dask.settings import Settings
@@ -10,7 +11,9 @@ from ctr_dask.training.memory import Extent, require_memory
 FEWEST_BITS = 10
 
 
-def sized(settings: Settings, candidates: Candidates, extent: Extent, continued: bool) -> Settings:
+def sized(
+    settings: Settings, candidates: Candidates, extent: Extent, continued: bool
+) -> tuple[Settings, list[Choice]]:
     """The settings, with fewer `features.bits` if the default's are too many for the classes."""
     for family in (each.family for each in candidates):
         if extent.n_fields > family.most_fields:
@@ -43,4 +46,5 @@ def sized(settings: Settings, candidates: Candidates, extent: Extent, continued:
     classes = f" for {extent.outputs:,} classes" if extent.outputs > 1 else ""
     what = f"Training {family.name}{classes} with {bits} bits"
     require_memory(settings, needed(bits), what, None if continued else remedy)
-    return settings
+    reason = "More would not fit in memory with so many classes."
+    return settings, [Choice("features.bits", bits, reason)] * (bits < extent.bits)

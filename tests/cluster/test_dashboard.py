@@ -1,11 +1,19 @@
+import re
 import shutil
+from contextlib import ExitStack
 from types import SimpleNamespace
+from urllib.request import urlopen
 
+import dask
 import pytest
+from distributed import Client, LocalCluster
 
+from ctr_dask import run
 from ctr_dask.cluster import dashboard
-from ctr_dask.cluster.session import open_session
+from ctr_dask.cluster.progress import Outlook, Stage
+from ctr_dask.cluster.session import Session, open_session
 from ctr_dask.settings.cluster import ClusterSettings
+from ctr_dask.training.learner import Learner
 
 
 @pytest.fixture
@@ -40,18 +48,77 @@ def test_the_page_follows_a_run_and_leads_to_dasks_own(page):
                 shows("#loss", f"{loss:.4f}")
             shows("#baseline", "0.5689")
             shows("#stages", "2,000,000")
-            shows("#left", " s")
+            shows("#left", "at least")
             shows("#rate", ",")
-            assert len(page.locator("#loss-line").get_attribute("points").split()) == 2
+            assert len(page.locator("#chart .loss").get_attribute("points").split()) == 2
+        for epoch, loss in enumerate([0.46, 0.48], start=1):
+            session.outlook.begin_epoch(epoch, 3)
+            session.outlook.end_epoch([loss, 0.9])
+        with session.stage("train"):
+            shows("#detail", "epoch 2 of up to 3")
+            shows("#validation", "0.4800")
+            shows("#trend", "worse than epoch 1")
+        session.outlook.report = "/out/report.html"
         assert all(url.startswith(session.dashboard_url) for url in requests)
 
         dasks = page.context.browser.new_page()
         dasks.goto(page.get_by_role("link").evaluate("link => link.href"))
         # Bokeh draws only once its websocket is accepted.
         expect(dasks.locator("canvas").first).to_be_attached(timeout=30_000)
-    shows("#status", "stopped")
+    shows("#outcome", "has finished. Its report is /out/report.html")
     shows("#loss", "0.4712")
     assert errors == []
+
+
+def test_an_interruption_is_told_from_a_finish(page):
+    from playwright.sync_api import expect
+
+    settings = ClusterSettings(dashboard="127.0.0.1:0", progress="none")
+    with pytest.raises(KeyboardInterrupt), open_session(settings) as session:
+        page.goto(session.dashboard_url)
+        expect(page.locator("#status")).to_contain_text("Running", timeout=30_000)
+        raise KeyboardInterrupt
+    expect(page.locator("#status")).to_contain_text("Interrupted")
+
+
+def test_the_link_follows_dasks_setting():
+    link = {"distributed.dashboard.link": "/user/ann/proxy/{port}/status"}
+    with dask.config.set(link), open_session(ClusterSettings(progress="none")) as session:
+        assert re.fullmatch(r"/user/ann/proxy/\d+/ctr-dask", session.dashboard_url)
+
+
+def test_the_time_left_covers_the_epochs_to_come(monkeypatch):
+    monkeypatch.setattr(Stage, "seconds", 10.0)
+    stage, outlook = Stage("train", 100, lambda _: None), Outlook(one_training=True)
+    stage.advance(25)
+    outlook.begin_epoch(1, 3)
+    assert outlook.time_left([stage]) == ("up to", 30 + 2 * 44 + 8)
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_each_of_dasks_pages_opens_during_a_run(joined, log, monkeypatch):
+    opened, real = {}, Learner.learn
+    paths = ["status", "workers", "tasks", "system", "profile", "graph", "groups", "info"]
+
+    def learn(self, block, step, *args):
+        if step == 3 and not opened:
+            opened.update({path: urlopen(f"{sites[0]}/{path}").status for path in paths})
+        return real(self, block, step, *args)
+
+    def say(self, text):
+        sites.extend(re.findall("Dashboard: (.*)/ctr-dask", text))
+
+    sites = []
+    monkeypatch.setattr(Learner, "learn", learn)
+    monkeypatch.setattr(Session, "say", say)
+    with ExitStack() as stack:
+        if joined:
+            place = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+            options = {"processes": False, "scheduler_kwargs": {"http_prefix": "/hub"}, **place}
+            cluster = stack.enter_context(LocalCluster(1, threads_per_worker=2, **options))
+            stack.enter_context(Client(cluster.scheduler_address))
+        run(log, rows=6000, train={"epochs": 1}, cluster={"dashboard": "127.0.0.1:0"})
+    assert opened == dict.fromkeys(paths, 200) and sites[0].endswith("/hub") == joined
 
 
 def test_the_scheduler_keeps_a_bounded_history():

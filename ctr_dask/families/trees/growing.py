@@ -4,6 +4,8 @@ from functools import partial
 from operator import call
 from typing import Any
 
+from distributed import get_worker
+
 from ctr_dask.families.trees.out_of_fold import TreeSample
 from ctr_dask.models.trees.nodes import Nodes
 from ctr_dask.scoring.trees import TreeScorer
@@ -20,12 +22,20 @@ def grow(problem: Problem, candidate: Candidate[Any], model: Any, sample: TreeSa
     def attempt() -> Nodes:
         worker, threads = max(source.session.workers().items(), key=lambda item: item[1])
         threads = max(1, min(threads, seen // ROWS_A_THREAD))
-        task = source.tasks.share(partial(model.grow, *args, threads), on=worker)
+        task = source.tasks.share(
+            partial(model.grow, *args, threads, partial(_tell, topic)), on=worker
+        )
         return source.tasks.fetch(source.tasks.submit("trees", call, task, on=worker))
 
-    with source.session.stage("trees", rows=seen) as stage:
+    def show(trees: int, most: int, loss: float | None) -> None:
+        if stage.state == "running":
+            stage.detail = f"tree {trees:,} of up to {most:,}"
+            stage.detail += f", validation loss {loss:.4f}" if loss else ""
+            stage.advance(max(seen * trees // most - stage.rows, 0))
+
+    with source.session.stage("trees", rows=seen) as stage, source.session.listening(show) as topic:
         nodes = source.recovering(attempt)
-        stage.advance(seen)
+        stage.advance(seen - stage.rows)
     training, chosen = {"rows_seen": seen, "trees": len(nodes.roots)}, {}
     note = f"The trees saw all {seen:,} training rows."
     if seen < sample.rows:
@@ -40,3 +50,7 @@ def grow(problem: Problem, candidate: Candidate[Any], model: Any, sample: TreeSa
     scorer = TreeScorer(sample.inputs, nodes, sample.click_rate)
     prior = problem.prior(sample.label_weights)
     return Trial(candidate, seen, scorer, prior, chosen, training=training, notes=[note])
+
+
+def _tell(topic: str, *news: Any) -> None:
+    get_worker().log_event(topic, news)

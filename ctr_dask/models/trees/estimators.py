@@ -2,7 +2,7 @@
 
 import math
 import socket
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ from ctr_dask.models.trees.nodes import MOST_DEPTH, Nodes, starting_margins
 from ctr_dask.models.validation import check_range
 
 LINEAR_MODELS = ("sgd", "adagrad", "ftrl")
+OnTree = Callable[[int, int, float | None], None]  # Trees so far, at most, and validation loss.
 MOST_TREES = 1000
 # In a small sample, trees that may split on the linear margin do so too readily.
 ROWS_TO_SPLIT_ON_MARGIN = 200_000
@@ -98,11 +99,12 @@ class Tree(BaseEstimator):
         click_rate: float,
         seed: int,
         threads: int,
+        on_tree: OnTree | None = None,
     ) -> Nodes:
         """Trees whose leaves add up to a row's click rate less `click_rate`."""
         # Squared error makes a leaf the mean of its labels, and ranks splits as Gini's does.
         options = self._options(len(train.labels), seed, threads) | {"objective": "regression"}
-        nodes = as_nodes(_train(options, _dataset(train, train.labels - click_rate)))
+        nodes = as_nodes(_train(options, _dataset(train, train.labels - click_rate), on_tree))
         return nodes._replace(value=nodes.value / len(nodes.roots))
 
     def _options(self, n_rows: int, seed: int, threads: int) -> dict[str, Any]:
@@ -209,6 +211,7 @@ class Boosted(Tree):
         click_rate: float,
         seed: int,
         threads: int,
+        on_tree: OnTree | None = None,
     ) -> Nodes:
         """Trees whose leaves add up to what `starting_margins` lacks of a row's log odds."""
         n_rows, width = len(train.labels), train.values[0].shape[1]
@@ -230,7 +233,7 @@ class Boosted(Tree):
             options["num_iterations"] = self.n_estimators or MOST_TREES
             options |= {"metric": "binary_logloss", "early_stopping_round": self.n_iter_no_change}
             held_out = [_boosting_dataset(validation, click_rate)]
-        return as_nodes(_train(options, _boosting_dataset(train, click_rate), held_out))
+        return as_nodes(_train(options, _boosting_dataset(train, click_rate), on_tree, held_out))
 
 
 def as_nodes(trees: Iterable[dict[str, Any]]) -> Nodes:
@@ -285,8 +288,15 @@ def _boosting_dataset(table: TreeRows, click_rate: float) -> Any:
     return _dataset(table, table.labels, start)
 
 
-def _train(options: dict[str, Any], data: Any, held_out: Sequence[Any] = ()) -> Iterator[Any]:
-    booster = _lightgbm().train(options, data, valid_sets=list(held_out))
+def _train(
+    options: dict[str, Any], data: Any, on_tree: OnTree | None, held_out: Sequence[Any] = ()
+) -> Iterator[Any]:
+    def report(state: Any) -> None:
+        if on_tree:
+            loss = next((float(found[2]) for found in state.evaluation_result_list), None)
+            on_tree(state.iteration + 1, state.end_iteration, loss)
+
+    booster = _lightgbm().train(options, data, valid_sets=list(held_out), callbacks=[report])
     # One at a time, because a whole forest as nested dicts takes hundreds of megabytes.
     for number in range(booster.num_trees()):  # `train` has dropped those after the best.
         (tree,) = booster.dump_model(start_iteration=number, num_iteration=1)["tree_info"]
