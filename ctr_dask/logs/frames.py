@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,10 +16,8 @@ from ctr_dask.logs import cells, labels
 from ctr_dask.logs.cells import Cells
 from ctr_dask.logs.faults import COUNT, Fault, label_remedy
 from ctr_dask.logs.names import check_distinct, find_name, listing
+from ctr_dask.logs.nested import flattened, without_views
 from ctr_dask.logs.schema import Column, Role, Schema
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 FEATURES: tuple[Role, ...] = ("number", "category", "time")
 
@@ -179,8 +179,14 @@ def delivered(schema: Schema, need_label: bool, extra: Sequence[str]) -> Schema:
     return Schema(tuple(columns), schema.task, schema.classes)
 
 
-def to_arrow(data: pd.DataFrame | pa.Table | Sequence[dict[str, Any]]) -> pa.Table:
-    """`data` as an Arrow table, with its types as they are. A named index is a column."""
+def is_table(data: Any) -> bool:
+    """Whether `data` is a pandas or Polars frame, or anything else that offers an Arrow stream."""
+    return hasattr(type(data), "__arrow_c_stream__")
+
+
+def to_arrow(data: Any) -> pa.Table:
+    """Such a table, or a list of dicts, with its types as they are. A named index is a column."""
+    pandas = sys.modules.get("pandas")
     if isinstance(data, pa.Table):
         table = data
     elif isinstance(data, list | tuple):
@@ -188,6 +194,8 @@ def to_arrow(data: pd.DataFrame | pa.Table | Sequence[dict[str, Any]]) -> pa.Tab
             raise InputError("Each row must map column names to values.")
         names = dict.fromkeys(name for row in data for name in row)
         table = pa.table({str(name): _array([row.get(name) for row in data]) for name in names})
+    elif not (pandas and isinstance(data, pandas.DataFrame)):
+        table = _streamed(data)
     else:
         frame: Any = data
         if all(name is not None and name not in frame.columns for name in frame.index.names):
@@ -196,6 +204,16 @@ def to_arrow(data: pd.DataFrame | pa.Table | Sequence[dict[str, Any]]) -> pa.Tab
         table = pa.Table.from_arrays(arrays, [str(name) for name in frame.columns])
     check_distinct(table.column_names, "The data")
     return table
+
+
+def _streamed(data: Any) -> pa.Table:
+    with suppress(TypeError, pa.ArrowInvalid):  # A single column offers a stream too.
+        table = pa.RecordBatchReader.from_stream(data).read_all()
+        return table.cast(without_views(table.schema))
+    raise InputError(
+        f"Expected a table, not {type(data).__name__}. Give a pandas or Polars DataFrame, or "
+        "anything else that offers an Arrow stream. Call `collect` on a lazy frame first."
+    )
 
 
 def _array(values: Any) -> pa.Array | Cells:
@@ -219,7 +237,7 @@ def _cell_text(value: Any) -> str:
 
 
 def conform(
-    data: pd.DataFrame | pa.Table | Sequence[dict[str, Any]],
+    data: Any,
     schema: Schema,
     *,
     need_label: bool = False,
@@ -233,7 +251,7 @@ def conform(
     >>> conform([{"Site": 1005, "price": "1e3"}, {"price": None}], schema).to_pydict()
     {'price': [1000.0, None], 'site': ['1005', '']}
     """
-    table = to_arrow(data)
+    table = flattened(to_arrow(data))
     schema = delivered(schema, need_label, extra)
     label = schema.label and find_name(schema.label, table.column_names)
     if label and schema.task == "binary":

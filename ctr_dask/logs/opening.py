@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from ctr_dask.errors import InputError
 from ctr_dask.logs import cells, labels, roles
-from ctr_dask.logs.classes import LABEL_NAMES, MOST_CLASSES, choose_classes
+from ctr_dask.logs.classes import MOST_CLASSES, choose_classes
 from ctr_dask.logs.criteo import COUNTS, TOKENS, criteo_names
 from ctr_dask.logs.formats import open_source
 from ctr_dask.logs.frames import FEATURES, Reading, delivered
@@ -46,6 +46,7 @@ def open_log(
     need_label: bool | None = True,
     extra: Sequence[str] = (),
     ids: bool = False,
+    choosing: bool | None = None,
 ) -> Log:
     """Find a log's files, layout and columns, reading little but its first rows.
 
@@ -62,10 +63,14 @@ def open_log(
         Columns to deliver whatever their role.
     ids : bool
         Also deliver those id columns that the log has.
+    choosing : bool, optional
+        Whether a model's columns are being chosen from this log, as they are without a `schema`.
+        A key that first appears late then raises `LateKeysError`, and is not passed over.
     """
-    known = [*LABEL_NAMES, *columns.names, *dict(roles.named_columns(columns))]
-    known += [column.name for column in schema.columns] if schema else []
-    source = open_source(data, Hints(input, columns.names, known))
+    named = [name for name, _ in roles.named_columns(columns)]
+    choosing = schema is None if choosing is None else choosing
+    source = open_source(data, Hints(input, columns, named, schema, choosing))
+    columns = roles.completed(columns, source.names, source.roles)
     source = _without_unused(source, columns, schema)
     sample = source.sample(input.rows)
     renamed = _rename(source, sample, columns, schema)
@@ -102,7 +107,7 @@ def open_log(
     replace(reading, sources=tuple(c.name for c in wanted.columns)).locate(
         list(sources), source.name
     )
-    pieces = _first_rows(source.pieces, input.rows, reading)
+    pieces = first_rows(source.pieces, input.rows, reading)
 
     if (label := wanted.label) and schema.task != "regression":
         values = labels.commonest(sample[label])
@@ -172,7 +177,7 @@ def _rename(
     return dict(zip([*source.names, *folders], names, strict=True))
 
 
-def _first_rows(pieces: list[Piece], rows: int | None, reading: Reading) -> list[Piece]:
+def first_rows(pieces: list[Piece], rows: int | None, reading: Reading) -> list[Piece]:
     """The pieces that hold the first `rows` rows."""
     if rows is None:
         return pieces

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from ctr_dask.logs.files import File
 from ctr_dask.logs.frames import Reading
 from ctr_dask.logs.names import check_distinct
+from ctr_dask.logs.nested import leaf_owners
 from ctr_dask.logs.pieces import Batch, Piece
 from ctr_dask.logs.source import Hints, Source, typed_source
 from ctr_dask.logs.tables import typed_batch
@@ -51,8 +52,10 @@ class ParquetPiece(Piece):
                 buffer_size=self.buffer if self.streamed else 0,
             )
             names = parquet.schema_arrow.names
-            found = reading.locate([*names, *dict(self.file.folders)], self.file.name)
-            wanted = None if raw else [name for name in names if name in found] or names[:1]
+            owners = leaf_owners(parquet.schema_arrow)
+            found = reading.locate([*owners, *dict(self.file.folders)], self.file.name)
+            needed = {owners.get(name or "") for name in found}
+            wanted = None if raw else [name for name in names if name in needed] or names[:1]
             done = 0
             for rows in parquet.iter_batches(
                 self.batch_rows, self.groups, wanted, use_threads=False

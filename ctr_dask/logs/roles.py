@@ -1,8 +1,9 @@
 """Choosing each column's role from the settings, its name and its first cells."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,6 +22,7 @@ from ctr_dask.logs.names import (
     require_name,
     words,
 )
+from ctr_dask.logs.nested import is_within
 from ctr_dask.logs.samples import any_match, filled, share
 from ctr_dask.logs.schema import Column, Role, Task
 from ctr_dask.logs.times import (
@@ -57,6 +59,27 @@ def named_columns(settings: ColumnSettings) -> list[tuple[str, Role]]:
         "ignored": settings.ignore,
     }
     return [(name, role) for role, names in lists.items() for name in names if name]
+
+
+def completed(
+    settings: ColumnSettings, names: Sequence[str], own: Mapping[str, Role]
+) -> ColumnSettings:
+    """`settings` with the format's `own` roles, and the parts of any ignored nested column."""
+    ignore = []
+    for name in settings.ignore:
+        parts = [part for part in names if is_within(part, name)]
+        ignore += [name] * bool(find_name(name, names) or not parts) + parts
+    changes: dict[str, Any] = {"ignore": tuple(ignore)}
+    taken = {find_name(name, names) for name, _ in named_columns(settings)} | set(ignore)
+    for name, role in () if settings.names else own.items():
+        if name in taken:
+            continue
+        if role in ("label", "weight"):
+            changes[role] = getattr(settings, role) or name
+        elif settings.others == "guess" or find_name(name, settings.keep):
+            setting = {"number": "numbers", "category": "categories", "id": "ids"}[role]
+            changes[setting] = (*changes.get(setting, getattr(settings, setting)), name)
+    return settings.model_copy(update=changes)
 
 
 def is_row_id(name: str) -> bool:

@@ -12,7 +12,7 @@ from ctr_dask.logs.names import find_name
 from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.schema import Column, Schema
 from ctr_dask.logs.source import Hints
-from ctr_dask.settings.input import InputSettings
+from ctr_dask.settings.input import ColumnSettings, InputSettings
 
 NAMES = ("probability", "prediction", "score", "pctr", "p")
 
@@ -30,10 +30,10 @@ class ScoreFile:
         # The other input settings describe the log, which another program wrote.
         own = InputSettings(storage_options=settings.storage_options, rows=settings.rows)
         try:
-            source = open_source(data, Hints(own, (), [*NAMES, *ids]))
+            source = open_source(data, Hints(own, ColumnSettings(), [*NAMES, *ids]))
         except InputError:  # Unlike a log, it may have one column, and so no separator to find.
             own = own.model_copy(update={"separator": "\t"})
-            source = open_source(data, Hints(own, (), NAMES))
+            source = open_source(data, Hints(own, ColumnSettings(), NAMES))
         found = [*filter(None, (find_name(name, source.names) for name in NAMES))]
         if not found and len(source.names) > 1:
             raise InputError(

@@ -1,19 +1,22 @@
 """Where a log's rows come from, before anything is known about what they mean."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
 from ctr_dask.errors import InputError
 from ctr_dask.logs.cells import is_list
+from ctr_dask.logs.classes import LABEL_NAMES
 from ctr_dask.logs.faults import Fault
 from ctr_dask.logs.files import File
 from ctr_dask.logs.frames import Reading
+from ctr_dask.logs.names import check_distinct
+from ctr_dask.logs.nested import flattened
 from ctr_dask.logs.pieces import Batch, Piece
-from ctr_dask.logs.schema import Column, Schema
+from ctr_dask.logs.schema import Column, Role, Schema
 from ctr_dask.logs.writing import Files, ParquetFiles
-from ctr_dask.settings.input import InputSettings
+from ctr_dask.settings.input import ColumnSettings, InputSettings
 
 SAMPLE_ROWS = 5000
 SAMPLE_CELLS = 2_000_000
@@ -25,12 +28,27 @@ PARQUET = ParquetFiles(())
 class Hints:
     """What is known of a log before it is opened.
 
-    `names` replace those of its columns; `known` are names that would show a line to be a header.
+    Attributes
+    ----------
+    named
+        The columns that it must have, since the settings give them roles.
+    schema
+        The columns of the model that it is read for.
+    choosing
+        Whether its own columns are to be a model's, so that none may go unnoticed.
     """
 
     settings: InputSettings
-    names: Sequence[str]
-    known: Sequence[str]
+    columns: ColumnSettings
+    named: Sequence[str] = ()
+    schema: Schema | None = None
+    choosing: bool = False
+
+    @property
+    def known(self) -> list[str]:
+        """Names that would show a line to be a header."""
+        own = [column.name for column in self.schema.columns] if self.schema else []
+        return [*LABEL_NAMES, *self.columns.names, *self.named, *own]
 
 
 @dataclass(frozen=True)
@@ -39,7 +57,8 @@ class Source:
 
     `folders` are further columns that come from `key=value` folders. Of `names`, `lists` hold
     several values a cell, `binary` hold bytes, and `opaque` hold what no role can use.
-    `declared` have a type that their maker chose for categories, or for text.
+    `declared` have a type that their maker chose for categories, or for text, and `roles` are
+    those that the format itself gives.
     `copies`, given paths that end in `suffix`, writes raw rows in the log's own format. `way` is
     whatever else decides the rows that a piece gives, for its fingerprint.
     """
@@ -53,6 +72,7 @@ class Source:
     opaque: tuple[str, ...] = ()
     binary: tuple[str, ...] = ()
     declared: tuple[str, ...] = ()
+    roles: Mapping[str, Role] = field(default_factory=dict)
     columnar: bool = False
     files: tuple[File, ...] = ()
     copies: Files = PARQUET
@@ -106,10 +126,12 @@ def first_batches(pieces: list[Piece], reading: Reading, rows: int) -> Iterator[
 
 def typed_source(where: str, pieces: list[Piece], schema: pa.Schema, frame: bool = False) -> Source:
     """The source of pieces whose columns have types of their own, perhaps those of a `frame`."""
+    schema = flattened(pa.Table.from_batches([], schema)).schema
+    check_distinct(schema.names, where)
     written = (schema.pandas_metadata or {}).get("columns", ())
     categories = [each["field_name"] for each in written if each["pandas_type"] == "categorical"]
-    categories += [field.name for field in schema if pa.types.is_dictionary(field.type)]
-    texts = [field.name for field in schema if str(field.type) in STRINGS]
+    categories += [each.name for each in schema if pa.types.is_dictionary(each.type)]
+    texts = [each.name for each in schema if str(each.type) in STRINGS]
     # Spark leaves numbers as text unless it is told otherwise, and so does `dtype=str`.
     meant = (frame or written) and len(texts) < len(schema)
 
@@ -122,7 +144,7 @@ def typed_source(where: str, pieces: list[Piece], schema: pa.Schema, frame: bool
         pieces,
         tuple(schema.names),
         declared=(*categories, *(texts if meant else ())),
-        lists=tuple(field.name for field in schema if is_list(field.type)),
-        binary=tuple(field.name for field in schema if "binary" in str(field.type)),
-        opaque=tuple(field.name for field in schema if opaque(field.type)),
+        lists=tuple(each.name for each in schema if is_list(each.type)),
+        binary=tuple(each.name for each in schema if "binary" in str(each.type)),
+        opaque=tuple(each.name for each in schema if opaque(each.type)),
     )

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dask.dataframe as dd
-import pandas as pd
 import pyarrow as pa
 
 from ctr_dask.logs.frames import Reading, to_arrow
+from ctr_dask.logs.nested import flattened, without_views
 from ctr_dask.logs.pieces import TEXT_KEPT, BadRow, Batch, Piece, without
 from ctr_dask.logs.source import Source, typed_source
 
@@ -18,10 +18,8 @@ def typed_batch(
     table: pa.Table, reading: Reading, where: str, before: int, done: int, raw: bool
 ) -> Batch:
     """Convert `table`, which follows `done` rows of a piece that has `before` above it."""
-    table = (
-        table.cast(schema) if (schema := _without_views(table.schema)) != table.schema else table
-    )
-    typed, faults = reading.convert(table, where)
+    table = table.cast(schema) if (schema := without_views(table.schema)) != table.schema else table
+    typed, faults = reading.convert(flattened(table), where)
     rows = sorted(faults)
     if rows and not reading.skip:
         raise faults[rows[0]].error(f"{where}, row {before + done + rows[0] + 1}")
@@ -31,24 +29,6 @@ def typed_batch(
         line = before + done + row + 1
         skipped.append(BadRow(where, line, fault.cause, text, done + row, fault.click))
     return Batch(without(typed, faults), skipped, without(table, faults) if raw else None)
-
-
-def _without_views(schema: pa.Schema) -> pa.Schema:
-    """Arrow can neither filter nor take rows of its view types."""
-
-    def plain(field: pa.Field) -> pa.Field:
-        kind = field.type
-        if pa.types.is_list(kind):
-            return field.with_type(pa.list_(plain(kind.value_field)))
-        if pa.types.is_large_list(kind):
-            return field.with_type(pa.large_list(plain(kind.value_field)))
-        if pa.types.is_struct(kind):
-            return field.with_type(pa.struct(map(plain, kind)))
-        if pa.types.is_string_view(kind):
-            return field.with_type(pa.string())
-        return field.with_type(pa.binary()) if pa.types.is_binary_view(kind) else field
-
-    return pa.schema(map(plain, schema), schema.metadata)
 
 
 class Slice:
@@ -122,7 +102,7 @@ def open_dask_frame(frame: dd.DataFrame) -> Source:
     return typed_source(where, pieces, first.schema, frame=True)
 
 
-def open_table(data: pd.DataFrame | pa.Table, blocksize: int) -> Source:
+def open_table(data: Any, blocksize: int) -> Source:
     table, where = to_arrow(data), "The table"
     step = max(blocksize * len(table) // max(table.nbytes, 1), 1)
     parts = {at: table.slice(at, step) for at in range(0, len(table), step)}

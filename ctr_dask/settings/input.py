@@ -35,6 +35,13 @@ class InputSettings(Section):
     blocksize: Annotated[int, BeforeValidator(_bytes)] = Field(
         default=BLOCKSIZE, gt=0, description='Bytes in a partition, such as "32MiB".'
     )
+    format: Literal["text", "jsonl", "vw", "libsvm", "libffm"] | None = Field(
+        default=None, description='The format of files other than Parquet; "text" is delimited.'
+    )
+    keys: Texts = Field(
+        default=(),
+        description='Keys or namespaces that the first rows lack; "tags[]" if they are lists.',
+    )
     separator: str | None = Field(
         default=None, description='The character between cells, or "tab".'
     )

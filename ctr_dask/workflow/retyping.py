@@ -1,21 +1,28 @@
-"""Mending a wrong guess: a column of whole numbers that turns out, later on, to hold codes."""
+"""Mending what the first rows got wrong: numbers that later hold codes, and keys they lack."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import pyarrow.compute as pc
+from dask.delayed import delayed
 
+from ctr_dask.cluster.session import open_session
+from ctr_dask.cluster.tasks import Tasks
 from ctr_dask.logs import cells
 from ctr_dask.logs.criteo import COUNTS, TOKENS
 from ctr_dask.logs.faults import NotANumberError
+from ctr_dask.logs.formats import open_source
+from ctr_dask.logs.keyed.pieces import KeyedPiece, LateKeysError
 from ctr_dask.logs.names import find_name
-from ctr_dask.logs.opening import open_log
+from ctr_dask.logs.opening import first_rows, open_log
 from ctr_dask.logs.roles import FEW_VALUES
 from ctr_dask.logs.samples import filled
 from ctr_dask.logs.schema import Task
-from ctr_dask.logs.source import SAMPLE_ROWS
+from ctr_dask.logs.source import SAMPLE_ROWS, Hints
 from ctr_dask.scoring.values import FrequentValues
 from ctr_dask.settings import Settings
+from ctr_dask.settings.input import ColumnSettings
 from ctr_dask.settings.loading import load_settings
 from ctr_dask.workflow.logs import summarise_log
 
@@ -28,7 +35,7 @@ FEWEST_WORDS = 3
 def with_late_codes(
     data: Any, settings: Settings, task: Task, job: Callable[[Settings], Result]
 ) -> Result:
-    """Do `job`, and again with a column as a category if it was wrongly guessed to be numbers."""
+    """Do `job`, and again with a column as a category, or with more keys, if later rows say so."""
     while True:
         try:
             return job(settings)
@@ -36,6 +43,25 @@ def with_late_codes(
             if not _holds_codes(data, settings, task, error.column):
                 raise
             settings = _as_category(settings, error.column)
+        except LateKeysError:
+            if not (keys := _late_keys(data, settings)):
+                raise
+            settings = load_settings(settings, {"input.keys": [*settings.input.keys, *keys]})
+
+
+def _late_keys(data: Any, settings: Settings) -> list[str]:
+    """All keys of the log that opening it does not find, in one parallel pass."""
+    source = open_source(data, Hints(settings.input, ColumnSettings()))
+    every = first_rows(source.pieces, settings.input.rows, source.as_text(()))
+    pieces = [piece for piece in every if isinstance(piece, KeyedPiece)]
+    found, rows = set[str](), sum(piece.estimated_rows for piece in pieces)
+    with open_session(settings.cluster) as session, session.stage("read", rows) as progress:
+        tasks = Tasks(session.client)
+        work = [delayed(partial(KeyedPiece.new_keys, piece), name="read")() for piece in pieces]
+        for piece, future in zip(pieces, tasks.in_order(work), strict=True):
+            found |= tasks.fetch(future)
+            progress.advance(piece.estimated_rows)
+    return sorted(found)
 
 
 def _as_category(settings: Settings, name: str) -> Settings:

@@ -36,7 +36,9 @@ from ctr_dask.workflow.logs import check_writes, open_for_model, session_for, sk
 from ctr_dask.workflow.retyping import with_late_codes
 from ctr_dask.workflow.writing import Share, drafts_of, local_path, write_in_order
 
-LOG_SUFFIX = re.compile(rf"\.(txt|tsv|csv|parquet)({'|'.join(map(re.escape, CODECS))})?")
+LOG_SUFFIX = re.compile(
+    rf"\.(txt|tsv|csv|parquet|jsonl|vw|libsvm|ffm)({'|'.join(map(re.escape, CODECS))})?"
+)
 NO_TIMES = TimeCounts.of(np.empty(0))
 
 

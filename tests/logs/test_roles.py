@@ -162,7 +162,8 @@ def test_conform_needs_no_dask():
 
 
 def test_columns_that_no_role_can_use(read):
-    table = pa.table({"label": [0, 1], "blob": [b"\xff", b"a"], "s": [{"a": 1}] * 2, "n": [1, 3]})
+    maps = pa.array([{"a": 1}] * 2, pa.map_(pa.string(), pa.int64()))
+    table = pa.table({"label": [0, 1], "blob": [b"\xff", b"a"], "s": maps, "n": [1, 3]})
     with pytest.raises(InputError, match=r"columns\.ignore=blob"):
         read(table)
     schema = read(table, ignore=["blob"]).log.schema

@@ -14,7 +14,7 @@ from ctr_dask.logs.writing import TextFiles
 
 def open_text_files(where: str, files: list[File], hints: Hints) -> Source:
     for first in files:
-        if layout := sniff(first, hints.settings, hints.names, hints.known):
+        if layout := sniff(first, hints.settings, hints.columns.names, hints.known):
             break
     else:
         raise InputError(f"{where} is empty. Give a log with at least one row.")

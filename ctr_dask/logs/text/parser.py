@@ -18,6 +18,7 @@ from ctr_dask.logs.text.layout import Layout
 from ctr_dask.logs.text.records import LINE_END, MAX_LINE, TOO_LONG, Records, lines_of
 
 ARROW_BLOCK = 2**20  # Larger blocks fall out of the processor's cache.
+NOT_UTF8 = "the text is not UTF-8 (name its encoding, as in --set input.encoding=cp1252)"
 
 
 class Parser:
@@ -49,7 +50,7 @@ class Parser:
         if self.dialect.spaces or self._cut_off(block):
             return None
         quoted = self.dialect.quotes and b'"' in block
-        if not (block.isascii() or _is_utf8(block)):
+        if not (block.isascii() or is_utf8(block)):
             return None
         table = self._parse_typed(block, quoted)
         if table is None:
@@ -136,14 +137,11 @@ class Parser:
             faults[int(row)] = (
                 "a quote is not closed (if quotes are ordinary text, --set input.quotes=false)"
             )
-        if not (block.isascii() or _is_utf8(block)):
+        if not (block.isascii() or is_utf8(block)):
             suspects = pc.indices_nonzero(pc.match_substring_regex(records.text, r"[^\x00-\x7f]"))
             for place in suspects.to_pylist():
-                if not _is_utf8(records.text[place].as_py()):
-                    faults[place] = (
-                        "the text is not UTF-8 (name its encoding, as in "
-                        "--set input.encoding=cp1252)"
-                    )
+                if not is_utf8(records.text[place].as_py()):
+                    faults[place] = NOT_UTF8
         return faults
 
     def _cut_off(self, block: bytes) -> str | None:
@@ -239,7 +237,7 @@ def folder_cells(file: File, layout: Layout, values: dict[str, str]) -> bytes:
     return "".join(cell + separator for cell in cells).encode()
 
 
-def _is_utf8(text: bytes) -> bool:
+def is_utf8(text: bytes) -> bool:
     try:
         pa.array([text], pa.large_binary()).cast(pa.large_string())
     except pa.ArrowInvalid:

@@ -47,7 +47,7 @@ class TextPiece(Piece):
             )
         left, done = self.limit, 0
         # Closed here and not by the collector, as closing finds out whether the file changed.
-        with closing(self._blocks(parser.layout)) as blocks:
+        with closing(self.blocks(parser.layout)) as blocks:
             for block, lines_above, offset in blocks:
                 batch = parser.strict(block, raw) if left is None else None
                 batch = batch or parser.careful(block, lines_above, left, done, raw)
@@ -60,7 +60,7 @@ class TextPiece(Piece):
 
     def count(self, most: int, reading: Reading) -> int:
         parser, rows = self._parser(reading), 0
-        with closing(self._blocks(parser.layout)) as blocks:
+        with closing(self.blocks(parser.layout)) as blocks:
             for block, _, _ in blocks:
                 if (rows := rows + len(parser.records(block))) >= most:
                     break
@@ -75,7 +75,11 @@ class TextPiece(Piece):
         return replace(self, streamed=True, stop=self.file.size, blocksize=4 * TOP_BYTES)
 
     def windows(self) -> list[Piece]:
-        return windows_of(self, self.file, self.file.size, max(self.blocksize, LOOK_AHEAD))
+        return windows_of(self, self.file, self.file.size, self.window_bytes)
+
+    @property
+    def window_bytes(self) -> int:
+        return max(self.blocksize, LOOK_AHEAD)
 
     def file_layout(self) -> Layout:
         return self.layout if self.own_layout else self.layout.of(self.file)
@@ -83,7 +87,7 @@ class TextPiece(Piece):
     def _parser(self, reading: Reading) -> Parser:
         return Parser(self.file, self.file_layout(), reading)
 
-    def _blocks(self, layout: Layout) -> Generator[tuple[bytes, Callable[[], int], int]]:
+    def blocks(self, layout: Layout) -> Generator[tuple[bytes, Callable[[], int], int]]:
         """Whole records, a way to count the lines above them, and their offset in the file."""
         if self.streamed:
             yield from self._stream(layout)

@@ -1,0 +1,1 @@
+"""Text in which each line names its own columns: JSON Lines, Vowpal Wabbit, libsvm and libffm."""
