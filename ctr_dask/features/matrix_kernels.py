@@ -16,7 +16,7 @@ u32, u64, f32 = np.uint32, np.uint64, np.float32
 
 BUCKETS = 64  # Per number: 0 for missing, then 63 of equal width around the origin.
 LARGEST_SCORE = 10.0  # Standard scores are clipped, so that one wild cell cannot swamp a row.
-ROWS_AHEAD = 8
+ROWS_AHEAD, VALUES_AHEAD = 8, 128
 
 # Rows of the `scaling` table, then the places in `layout` and its length.
 MEAN, PRECISION, ORIGIN, DENSITY = range(4)
@@ -165,15 +165,23 @@ def _crossed(
     return crossed
 
 
+@register_jitable(inline="always")
+def column_ahead(indices: np.ndarray, k: Any) -> Any:
+    """The column that a loop at value `k` should start to fetch from memory."""
+    return u64(u32(indices[min(k + u64(VALUES_AHEAD), u64(len(indices) - 1))]))
+
+
 @kernel
 def scale_columns(indices: np.ndarray, data: np.ndarray, factors: np.ndarray) -> None:
-    for k in range(len(indices)):
+    for k in range(u64(len(indices))):
+        prefetch(factors, column_ahead(indices, k))
         data[k] *= factors[u32(indices[k])]
 
 
 @kernel
 def count_columns(indices: np.ndarray, counts: np.ndarray) -> None:
-    for k in range(len(indices)):
+    for k in range(u64(len(indices))):
+        prefetch(counts, column_ahead(indices, k))
         counts[u32(indices[k])] += 1
 
 
@@ -188,6 +196,7 @@ def multiply(
         for output in range(outputs):
             total = 0.0
             for k in range(u64(indptr[i]), u64(indptr[i + 1])):
+                prefetch(flat, column_ahead(indices, k) * outputs)
                 total += flat[u64(u32(indices[k])) * outputs + output] * data[k]
             product[i, output] = total
     return product

@@ -7,10 +7,9 @@ import numpy as np
 from numba.extending import register_jitable
 
 from ctr_dask.common.jit import kernel, prefetch
+from ctr_dask.features.matrix_kernels import column_ahead
 
 u32, u64 = np.uint32, np.uint64
-
-VALUES_AHEAD = 96
 
 
 @register_jitable(inline="always")
@@ -106,7 +105,6 @@ def add_gradient(
 
     Each term is cut to a whole number, so `weight` must carry the scale of the fixed point.
     """
-    last = u64(len(indices) - 1)
     for row in range(len(margins)):
         wrong = -margins[row] if labels[row] else margins[row]
         tail = math.exp(-abs(wrong))
@@ -115,5 +113,5 @@ def add_gradient(
         sums[-2] += np.int64(slope)
         sums[-1] += np.int64(weight[row] * (math.log1p(tail) + max(wrong, 0.0)))
         for k in range(u64(indptr[row]), u64(indptr[row + 1])):
-            prefetch(sums, indices[min(k + u64(VALUES_AHEAD), last)])
+            prefetch(sums, column_ahead(indices, k))
             sums[u32(indices[k])] += np.int64(slope * data[k])
