@@ -279,7 +279,7 @@ def dispatch(arguments: list[str]) -> int:
     except click.Abort:
         message, status = "Interrupted. Earlier results are as they were.", 130
     except InputError as error:
-        message, status = f"Error: {error}", 2
+        message, status = f"Error: {error.args[0]}", 2
     except Exception as error:
         if not (cause := _lack(error)):
             raise

@@ -1,5 +1,6 @@
 """The errors that a user can mend, and keeping secrets out of what is shown."""
 
+import json
 import re
 from collections.abc import Iterable
 
@@ -12,6 +13,12 @@ SIGNATURE = re.compile(
 CREDENTIAL = re.compile(
     r"""((?:secret|password|token|key)\w*["']\s*:\s*)(?:"[^"]*"|'[^']*')""", re.IGNORECASE
 )
+SETTING = re.compile(r"""--set (\w+)\.(\w+)=('[^']*'|\[\S*\]|\.\.\.|\S*[^\s.,;)])""")
+OPTION = re.compile(
+    r"(?<![^\s(])--(?:(model|strategy) (?!or\b)([a-z]+)|(label|trials|clicks|on) ([A-Z]+)|"
+    r"(model|label|trials|clicks|on|out|scratch|cache|blocksize|from|resume|rows|workers))\b"
+)
+ARGUMENTS = {"from": "start", "resume": "resume=True"}
 
 
 def scrub(text: str, secrets: Iterable[str] = ()) -> str:
@@ -28,14 +35,43 @@ def scrub(text: str, secrets: Iterable[str] = ()) -> str:
     return CREDENTIAL.sub(r"\1***", text)
 
 
+def in_python(advice: str) -> str:
+    """`advice` with Python's arguments in place of the command line's options.
+
+    Examples
+    --------
+    >>> print(in_python("Use --label NAME, --model linear or --set columns.ignore=a,b."))
+    Use label=NAME, model="linear" or columns.ignore=a,b. In Python: columns={"ignore": ["a", "b"]}.
+    """
+
+    def argument(found: re.Match[str]) -> str:
+        if found[1] or found[3]:
+            return f'{found[1]}="{found[2]}"' if found[1] else f"{found[3]}={found[4]}"
+        return f"`{ARGUMENTS.get(found[5], found[5])}`"
+
+    tables = [f'{t}={{"{name}": {_literal(value)}}}' for t, name, value in SETTING.findall(advice)]
+    advice = OPTION.sub(argument, SETTING.sub(r"\1.\2=\3", advice))
+    return f"{advice} In Python: {', or '.join(dict.fromkeys(tables))}." if tables else advice
+
+
+def _literal(value: str) -> str:
+    if re.fullmatch(r"'.*'|\[.*\]|\.\.\.|[\d.]+|true|false", value):
+        return {"true": "True", "false": "False"}.get(value, value)
+    return json.dumps(value.split(",") if "," in value else value, ensure_ascii=False)
+
+
 class InputError(ValueError):
     """Data or settings that cannot be used. The message names the cause and the remedy.
 
     The command line prints it without a traceback and exits with 2. It never holds a secret.
+    Messages are written for the command line, and `str` gives them in Python's terms.
     """
 
     def __init__(self, message: str = "") -> None:
         super().__init__(scrub(message))
+
+    def __str__(self) -> str:
+        return in_python(self.args[0])
 
 
 class DivergedError(InputError):

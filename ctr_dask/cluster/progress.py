@@ -123,8 +123,10 @@ class Outlook:
         if not stages:
             return None
         name, left = stages[-1].name, stages[-1].to_dict()["seconds_left"]
-        if left is None:
-            return None
+        if left is None:  # It has only begun, but may take as long as the last time.
+            if not (alike := [stage.seconds for stage in stages[:-1] if stage.name == name]):
+                return None
+            left = max(alike[-1] - stages[-1].seconds, 0)
         if name in LAST_STAGES:
             return "about", left
         if name not in ("train", "validate") or not self.epoch:

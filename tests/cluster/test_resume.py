@@ -136,7 +136,7 @@ def test_continuing_in_place_survives_interruption_and_repetition(days, tmp_path
     with stopped():
         out_of_core_training(days[1], start=out, out=out, **OFTEN)
     assert before.items() < contents(out).items()
-    with pytest.raises(InputError, match="the model given with --from"):
+    with pytest.raises(InputError, match="the model given with `start`"):
         out_of_core_training(days[1], start=other, out=out, resume=True, **OFTEN)
     (out / ".model.ctr.0123456789ab.draft").touch()
     for resume in (True, True, False):

@@ -235,7 +235,7 @@ def test_the_callers_memory_does_not_pause_the_worker():
 
 def test_an_unusable_scratch_folder_is_bad_input(tmp_path):
     (tmp_path / "file").touch()
-    with quietly() as session, pytest.raises(InputError, match="--scratch"):
+    with quietly() as session, pytest.raises(InputError, match="`scratch`"):
         session.client.submit(scratch_folder, session.scratch_name, tmp_path / "file").result()
 
 

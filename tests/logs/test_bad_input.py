@@ -71,7 +71,7 @@ def test_a_cut_off_file_is_not_taken_for_a_stripped_one(last, read, write):
         ("\n\n", {}, "is empty"),
         ("label,n\n", {}, "has no rows"),
         ("1 2 a\n0 3 b\n", {}, "input.separator"),
-        ("a,b,n\n0,1,5\n1,0,6\n", {}, "could be 'a', 'b'. Use --label"),
+        ("a,b,n\n0,1,5\n1,0,6\n", {}, "could be 'a', 'b'. Use label=NAME"),
         ("label,n\nview,1\nbuy,2\n", {}, "columns.positive"),
         ("label,n\n0,1\n1,2\n", {"label": "nope"}, "no column 'nope'"),
         ("label,n\n0,1\n1,2\n", {"numbers": "n", "ids": "n"}, "both number and id"),

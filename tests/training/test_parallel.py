@@ -212,7 +212,7 @@ def test_more_shards_than_rows(log):
     [({"model": Perceptron()}, "not Perceptron"), ({"model.loss": "hinge"}, "not 'hinge'")],
 )
 def test_what_cannot_merge_is_refused(log, options, reason):
-    with pytest.raises(InputError, match=f"{reason}. Use --strategy sequential"):
+    with pytest.raises(InputError, match=f"{reason}. Use strategy=.sequential"):
         run(log, rows=500, **options)
 
 

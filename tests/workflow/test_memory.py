@@ -46,7 +46,7 @@ def test_many_classes_get_fewer_bits_and_can_learn_on(tmp_path):
 @pytest.mark.parametrize(
     ("shape", "options", "remedy"),
     [
-        ({}, {"features.bits": 28}, r"Lower features.bits to 2\d, or use --set cluster.memory"),
+        ({}, {"features.bits": 28}, r"Lower features.bits to 2\d, or use cluster.memory"),
         ({}, {"features.bits": 24, "train.grid": {"eta0": [0.1, 0.2, 0.4, 1]}}, "train.grid"),
         ({"classes": 30}, {"model": "multinomial", "features.bits": 22}, "for 30 classes"),
         (
