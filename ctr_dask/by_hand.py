@@ -10,6 +10,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask.dataframe.utils import make_meta
 from dask.delayed import delayed
 from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -67,7 +68,7 @@ def hash_split(
         return tuple(
             dd.from_delayed(
                 [pick(*each, part) for each in zip(partitions, firsts, orders, strict=True)],
-                frame._meta,
+                make_meta(frame),
             )
             for part in range(len(PART_NAMES))
         )

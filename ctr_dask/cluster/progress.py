@@ -175,7 +175,7 @@ class Lines(Display):
         _write_line(text)
 
 
-class JsonLines(Display):
+class JsonEvents(Display):
     """An object a line: as a stage starts and ends, and up to once a second in between."""
 
     def __init__(self) -> None:
@@ -250,4 +250,4 @@ def choose_display(progress: str) -> Display:
     if progress == "auto":
         in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
         return Bars() if in_notebook or sys.stderr.isatty() else Lines()
-    return {"bars": Bars, "json": JsonLines, "none": Display}[progress]()
+    return {"bars": Bars, "json": JsonEvents, "none": Display}[progress]()

@@ -79,9 +79,9 @@ class Session:
             self._display.ended(stage)
 
     @contextmanager
-    def listening(self, hear: Callable[..., None]) -> Iterator[str]:
+    def listening(self, hear: Callable[..., None], topic: str = "") -> Iterator[str]:
         """A topic under which tasks can `log_event` lists of arguments for `hear`."""
-        topic = f"{self.scratch_name}-{uuid.uuid4().hex[:8]}"
+        topic = topic or f"{self.scratch_name}-{uuid.uuid4().hex[:8]}"
         self.client.subscribe_topic(topic, lambda event: hear(*event[1]))
         try:
             yield topic

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ctr_dask.dataset.filters import Downsampling, Filter, Folds, Parts, picked
-from ctr_dask.dataset.source import EncodedLog, Loader, Plan, Source, sample_rows
+from ctr_dask.dataset.source import EncodedLog, Loader, Plan, RowSource, sample_rows
 from ctr_dask.dataset.split import FOLDING, ORDERING, Splitter, scatter
 from ctr_dask.features.rows import Rows
 
@@ -29,7 +29,7 @@ class Dataset:
         Scans look at only this share of what they otherwise would.
     """
 
-    source: Source
+    source: RowSource
     splitter: Splitter
     filters: tuple[Filter, ...] = ()
     transform: Transform | None = None

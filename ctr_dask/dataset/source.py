@@ -34,7 +34,7 @@ MOST_LOSSES = 8
 SAMPLE_ROWS, SAMPLE_BYTES = 1 << 17, 24 << 20
 
 
-class Source(Protocol):
+class RowSource(Protocol):
     """Runs tasks on encoded rows. It may leave out rows that the `filters` would not keep."""
 
     log: Log
@@ -49,7 +49,7 @@ class Source(Protocol):
 
 
 class EncodedLog(ABC):
-    """A `Source` on a cluster, which knows each row's position and outlives lost workers."""
+    """A `RowSource` on a cluster, which knows each row's position and outlives lost workers."""
 
     n_rows: int
     n_skipped = 0

@@ -9,6 +9,7 @@ import numpy as np
 from ctr_dask.common.jit import kernel
 from ctr_dask.dataset.times import CutOffs, TimeCounts
 from ctr_dask.errors import InputError
+from ctr_dask.logs.names import find_name
 from ctr_dask.logs.schema import Schema
 from ctr_dask.settings import SplitSettings
 
@@ -132,7 +133,6 @@ def split_columns(settings: SplitSettings, schema: Schema) -> tuple[tuple[str, .
 def find_column(schema: Schema, name: str, setting: str) -> str:
     """The single-valued column that `setting` means by `name`, in any letter case."""
     names = [column.name for column in schema.columns if not column.many]
-    found = name if name in names else {n.casefold(): n for n in names}.get(name.casefold())
-    if found is None:
+    if (found := find_name(name, names)) is None:
         raise InputError(f"{setting}: no column {name!r}. The columns are: {', '.join(names)}.")
     return found

@@ -1,9 +1,9 @@
 """Encoded pieces of a log as files on one worker's disk.
 
 A piece is up to four files that share a name: `.rows` (the records, back to back), `.bag` (the
-tokens of many-valued cells), `.bad` (skipped rows) and `.json` (its `Receipt`). Each appears by
-an atomic rename from a scratch folder, the receipt last, and a piece counts only if the
-sizes, and in the cache the checksum, match its receipt.
+tokens of many-valued cells), `.bad` (skipped rows) and `.json` (its `Manifest`). Each appears by
+an atomic rename from a scratch folder, the manifest last, and a piece counts only if the
+sizes, and in the cache the checksum, match its manifest.
 """
 
 import errno
@@ -39,7 +39,7 @@ class PieceMissingError(Exception):
 
 
 @dataclass
-class Receipt:
+class Manifest:
     """What a stored piece holds. `sketch` is a saved `Sketch`, if it has rows."""
 
     rows: int = 0
@@ -65,7 +65,7 @@ def write_piece(
     encoding: Encoding,
     log_rows: int,
     drafts: Path | None = None,
-) -> Receipt:
+) -> Manifest:
     """Encode the reader's batches into a piece of a log that has about `log_rows`.
 
     Until it is whole, it lies in `drafts`, which must be on the same disk as `folder`. Only a piece
@@ -74,14 +74,14 @@ def write_piece(
     with writing_in(folder):
         paths = [folder / (name + suffix) for suffix in SUFFIXES]
         with replacing_all(paths, within=drafts or folder) as (*_, draft):
-            receipt = _write_files(draft, batches, encoding, log_rows)
+            manifest = _write_files(draft, batches, encoding, log_rows)
             if drafts != folder:
-                receipt.checksum = _checksum(draft, receipt)
+                manifest.checksum = _checksum(draft, manifest)
                 with suppress(PermissionError):  # The folder is another user's.
                     folder.chmod(0o700)
             with _create(draft) as file:
-                file.write(json.dumps(vars(receipt)).encode())
-    return receipt
+                file.write(json.dumps(vars(manifest)).encode())
+    return manifest
 
 
 @contextmanager
@@ -95,8 +95,8 @@ def writing_in(folder: Path) -> Iterator[None]:
         raise InputError(f"Cannot write in {folder}: {error.strerror}. {MAKE_ROOM}") from None
 
 
-def _write_files(stem: Path, batches: Iterable[Any], encoding: Encoding, log_rows: int) -> Receipt:
-    receipt, bag_size = Receipt(), 0
+def _write_files(stem: Path, batches: Iterable[Any], encoding: Encoding, log_rows: int) -> Manifest:
+    manifest, bag_size = Manifest(), 0
     sketch: Sketch | None = None
     with ExitStack() as stack:
         files: dict[str, Any] = {}
@@ -105,14 +105,14 @@ def _write_files(stem: Path, batches: Iterable[Any], encoding: Encoding, log_row
             if suffix not in files:
                 files[suffix] = stack.enter_context(_create(stem.with_suffix(suffix)))
             files[suffix].write(content)
-            receipt.sizes[suffix] = files[suffix].tell()
+            manifest.sizes[suffix] = files[suffix].tell()
 
         for batch in batches:
             # In slices, so that the records are still in the cache when they are written.
             for first in range(0, len(batch.table), 1 << 15):
                 table = batch.table.slice(first, 1 << 15)
                 rows = encoding.encode(table)
-                part = Sketch.of(table, rows, encoding, log_rows).after(receipt.rows + first)
+                part = Sketch.of(table, rows, encoding, log_rows).after(manifest.rows + first)
                 sketch = sketch.merge(part) if sketch else part
                 if encoding.bags:
                     rows.records["bag_start"] += bag_size
@@ -121,10 +121,10 @@ def _write_files(stem: Path, batches: Iterable[Any], encoding: Encoding, log_row
                 append(".rows", rows.words())
             for bad in batch.skipped:
                 append(".bad", json.dumps(list(bad)).encode() + b"\n")
-            receipt.rows += len(batch.table)
-            receipt.skipped += len(batch.skipped)
-    receipt.sketch = sketch.saved() if sketch else None
-    return receipt
+            manifest.rows += len(batch.table)
+            manifest.skipped += len(batch.skipped)
+    manifest.sketch = sketch.saved() if sketch else None
+    return manifest
 
 
 def _create(path: Path) -> IO[bytes]:
@@ -132,10 +132,10 @@ def _create(path: Path) -> IO[bytes]:
     return open(path, "wb", opener=partial(os.open, mode=0o600))
 
 
-def _checksum(stem: Path, receipt: Receipt) -> int:
-    """Of a piece's name, its files and the rest of its receipt."""
-    value = zlib.crc32(json.dumps([stem.name, vars(replace(receipt, checksum=None))]).encode())
-    for suffix in receipt.sizes:
+def _checksum(stem: Path, manifest: Manifest) -> int:
+    """Of a piece's name, its files and the rest of its manifest."""
+    value = zlib.crc32(json.dumps([stem.name, vars(replace(manifest, checksum=None))]).encode())
+    for suffix in manifest.sizes:
         with stem.with_suffix(suffix).open("rb") as file:
             while chunk := file.read(1 << 20):
                 value = zlib.crc32(chunk, value)
@@ -177,18 +177,18 @@ def read_skipped(folder: Path, name: str) -> list[list[Any]]:
         raise PieceMissingError(name) from None
 
 
-def find_pieces(folder: Path, names: Iterable[str]) -> dict[str, Receipt]:
-    """The receipts of the named pieces that are whole, which now count as recently used."""
+def find_pieces(folder: Path, names: Iterable[str]) -> dict[str, Manifest]:
+    """The manifests of the named pieces that are whole, which now count as recently used."""
 
-    def whole(name: str) -> Receipt | None:
+    def whole(name: str) -> Manifest | None:
         with suppress(OSError, ValueError, TypeError, AttributeError):
             path = folder / f"{name}.json"
-            receipt = Receipt(**json.loads(path.read_bytes()))
-            sizes = {suffix: path.with_suffix(suffix).stat().st_size for suffix in receipt.sizes}
-            sound = receipt.checksum is None or receipt.checksum == _checksum(path, receipt)
-            if sizes == receipt.sizes and sound:
+            manifest = Manifest(**json.loads(path.read_bytes()))
+            sizes = {suffix: path.with_suffix(suffix).stat().st_size for suffix in manifest.sizes}
+            sound = manifest.checksum is None or manifest.checksum == _checksum(path, manifest)
+            if sizes == manifest.sizes and sound:
                 os.utime(path)
-                return receipt
+                return manifest
         return None
 
     names = list(names)

@@ -21,7 +21,7 @@ from ctr_dask.dataset import store
 from ctr_dask.dataset.filters import picked
 from ctr_dask.dataset.folder import StoreFolder
 from ctr_dask.dataset.source import EncodedLog, Filters, Loader, OnChunks, Plan, digest
-from ctr_dask.dataset.store import Receipt, Span
+from ctr_dask.dataset.store import Manifest, Span
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.rows import Rows
@@ -85,14 +85,14 @@ class StoredLog(EncodedLog):
         how = json.dumps([VERSION, store.STORE_VERSION, asdict(encoding)])
         marks = (piece.fingerprint or uuid.uuid4().hex for piece in self.log.pieces)
         self.names = [f"piece-{digest(how + mark)}" for mark in marks]
-        self.receipts: dict[int, Receipt] = {}
+        self.manifests: dict[int, Manifest] = {}
         self.homes: dict[int, str] = {}
         self._sketch: Sketch | None = None
         self.recovering(lambda: None, rebuild=True)
-        counts = (self.receipts[number].rows for number in range(len(self.names)))
+        counts = (self.manifests[number].rows for number in range(len(self.names)))
         self.firsts = list(accumulate(counts, initial=0))
         self.n_rows = self.firsts[-1]
-        self.n_skipped = sum(receipt.skipped for receipt in self.receipts.values())
+        self.n_skipped = sum(manifest.skipped for manifest in self.manifests.values())
         if self._sketch is None:
             raise InputError(f"{log.name} has no rows that can be used.")
         positions = self.sketch.contents.rows.positions
@@ -164,7 +164,7 @@ class StoredLog(EncodedLog):
         return self.sketch.tokens()
 
     def skipped(self) -> Iterator[list[Any]]:
-        for number in sorted(n for n, receipt in self.receipts.items() if receipt.skipped):
+        for number in sorted(n for n, manifest in self.manifests.items() if manifest.skipped):
 
             def fetch(number: int = number) -> list[list[Any]]:
                 call = self.place.call, store.read_skipped, self.names[number]
@@ -173,10 +173,10 @@ class StoredLog(EncodedLog):
             yield from self.recovering(fetch)
 
     def _built(self) -> int:
-        return len(self.receipts)
+        return len(self.manifests)
 
     def _rebuild(self) -> None:
-        self.homes, first = {}, not self.receipts
+        self.homes, first = {}, not self.manifests
         if self.place.cache or not first:
             found = self.place.on_each_worker(self, store.find_pieces, frozenset(self.names))
             for number, name in enumerate(self.names):
@@ -200,7 +200,7 @@ class StoredLog(EncodedLog):
             done = self.tasks.in_order(self.log.tasks(_encode, plan, name="encode", only=missing))
             for number, future in zip(missing, done, strict=True):
                 self._note(number, *self.tasks.fetch(future))
-                count(number, self.receipts[number].rows)
+                count(number, self.manifests[number].rows)
 
     @contextmanager
     def _counting(self, stage: Stage) -> Iterator[Callable[[int, int], None]]:
@@ -214,22 +214,17 @@ class StoredLog(EncodedLog):
                     stage.advance(rows - shown[number])
                     shown[number] = rows
 
-        client, topic = self.session.client, self.place.scratch_name
-        client.subscribe_topic(topic, lambda event: count(*event[1]))
-        try:
+        with self.session.listening(count, self.place.scratch_name):
             yield count
-        finally:
-            if client.status == "running":
-                client.unsubscribe_topic(topic)
 
-    def _note(self, number: int, home: str, receipt: Receipt) -> None:
-        if number not in self.receipts:
-            self.receipts[number] = replace(receipt, sketch=None)
-            if receipt.sketch:
+    def _note(self, number: int, home: str, manifest: Manifest) -> None:
+        if number not in self.manifests:
+            self.manifests[number] = replace(manifest, sketch=None)
+            if manifest.sketch:
                 # Where a piece starts in the log is known only when all are counted.
-                part = Sketch.restore(receipt.sketch).after(number * PIECE_ROWS)
+                part = Sketch.restore(manifest.sketch).after(number * PIECE_ROWS)
                 self._sketch = self._sketch.merge(part) if self._sketch else part
-        if self.receipts[number].rows != receipt.rows:
+        if self.manifests[number].rows != manifest.rows:
             raise InputError(f"{self.log.name} changed while it was being used. Run again.")
         self.homes[number] = home
 
@@ -260,13 +255,13 @@ class _Writing:
     log_rows: int
 
 
-def _encode(number: int, batches: Iterable[Any], plan: _Writing) -> tuple[str, Receipt]:
+def _encode(number: int, batches: Iterable[Any], plan: _Writing) -> tuple[str, Manifest]:
     place, name = plan.place, plan.names[number]
     batches = _followed(number, batches, place) if number in plan.streamed else batches
-    receipt = store.write_piece(
+    manifest = store.write_piece(
         place.folder(), name, batches, plan.encoding, plan.log_rows, place.drafts()
     )
-    return get_worker().address, receipt
+    return get_worker().address, manifest
 
 
 def _followed(number: int, batches: Iterable[Any], place: StoreFolder) -> Iterator[Any]:

@@ -255,9 +255,11 @@ def read_log(
     """
     reading = _settings(InputSettings, input, rows=rows, blocksize=blocksize)
     meaning = _settings(ColumnSettings, columns, label=label)
+    from dask.dataframe.utils import make_meta
+
     frame = open_log(data, reading, meaning, need_label=None, ids=True).frame()
     with dask.config.set({"dataframe.convert-string": False}):
-        return frame.map_partitions(_with_nulls, meta=frame._meta, enforce_metadata=False)
+        return frame.map_partitions(_with_nulls, meta=make_meta(frame), enforce_metadata=False)
 
 
 def _with_nulls(frame: pd.DataFrame) -> pd.DataFrame:

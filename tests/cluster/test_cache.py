@@ -18,9 +18,9 @@ def parsed(monkeypatch):
     rows, write = [], store.write_piece
 
     def counted(*args):
-        receipt = write(*args)
-        rows.append(receipt.rows)
-        return receipt
+        manifest = write(*args)
+        rows.append(manifest.rows)
+        return manifest
 
     monkeypatch.setattr(store, "write_piece", counted)
     return rows

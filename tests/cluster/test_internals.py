@@ -21,6 +21,7 @@ PACKAGE = Path(ctr_dask.__file__).parent
 DOCUMENTED = {
     *("dask", "dask.array", "dask.dataframe", "dask.delayed", "dask.optimization", "dask.sizeof"),
     *("dask.base", "dask.system", "dask.tokenize", "dask.utils", "distributed", "distributed.comm"),
+    "dask.dataframe.utils",
 }
 
 
@@ -44,6 +45,7 @@ def test_no_other_file_reaches_into_dask():
         modules |= {a.name for node in nodes if isinstance(node, ast.Import) for a in node.names}
         of_dask = {name for name in modules if name.split(".")[0] in ("dask", "distributed")}
         assert of_dask <= DOCUMENTED, path
+        assert not any(getattr(node, "attr", "") == "_meta" for node in nodes), path
 
 
 @pytest.mark.parametrize(
