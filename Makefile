@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint check-wheel
+.PHONY: demo test lint check-install check-lowest
 
 demo: .venv/.installed
 	$(BIN)/ctr-dask demo
@@ -15,8 +15,11 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-check-wheel: .venv/.installed-dev
-	.ci/check-wheel
+check-install: | $(BIN)/python
+	.ci/check-install
+
+check-lowest: | $(BIN)/python
+	.ci/check-lowest
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
