@@ -7,13 +7,21 @@ import pytest
 from ctr_dask import run
 
 COLUMNS = {
-    "categories": ["site", "code", "user", "mobile"],
+    "categories": ["site", "code", "user", "mobile", "Age", "ref"],
     "numbers": ["price", "Age"],
     "times": ["seen", "sent"],
-    "multi_valued": {"tags": "|"},
+    "multi_valued": {"tags": "|", "words": " "},
+    "urls": ["page", "ref"],
+    "missing": {"Age": [-5, -4]},
 }
 FOLDED = {
-    "crosses": ["site:price", "code:seen.hour", "tags:site", "site:mobile:Age"],
+    "crosses": [
+        "site:price",
+        "code:seen.hour",
+        "tags:site",
+        "site:mobile:Age",
+        "tags:words:page.host",
+    ],
     "min_count": 3,
 }
 MODELS = {
@@ -50,6 +58,9 @@ def varied():
         "seen": seen.strftime("%Y-%m-%dT%H:%M:%S"),
         "sent": seconds[::-1] * 1000 + 7,
         "tags": np.array(["", "a", "a|b", "b|é|b"])[tags],
+        "words": np.array(["x y", "y", "", "z 1.0 x"])[code % 4],
+        "page": [f"https://{'abC'[each % 3]}.org/{each % 2}/x?y" for each in user],
+        "ref": np.array(["", "a.org", "//b.org/é", "https://me@c.org:80/d/e"])[site],
     }
     return pd.DataFrame(frame), np.asarray(amount)
 

@@ -23,10 +23,22 @@ COMPILED = ["sgd", "folded", "fm", "ffm", "multinomial"]
 # Cells that a service meets every day, which must not need the batch path.
 USUAL = {
     "site": ["café", "広告", "", None, NAN, " news", "a\0b", "x" * 5000, np.str_("news"), True],
-    "code": [1005, "1005", 1005.0, -3, -0.0, 2**70, np.int64(1005), np.float32(1005), "1005.0"],
+    "code": [1005, "1005", 1005.0, -3, -0.0, 2**70, np.int64(1005), np.float32(1005), " 1005.0"],
     "mobile": [True, False, "TRUE", "False", np.True_, None, 1, ""],
     "price": [0, -1, 3, 2.5, -0.0, 1e300, 2**70, None, NAN, "", "12", "-1.5e3", "+.5", "7."],
-    "Age": [True, np.int32(4), np.float32(0.1), np.float64("nan"), 4095, 4096, 2**53 + 1],
+    "Age": [
+        True,
+        np.int32(4),
+        np.float32(0.1),
+        np.float64("nan"),
+        4095,
+        4096,
+        2**53 + 1,
+        -5,
+        "-4.0",
+        "012",
+    ],
+    "page": ["HTTP://A.org/1", " b.org:8/0#x", "", None, "a\nb", "//"],
     "seen": [
         *["2024-02-29T23:59:59", "2024-03-01 07:30:00.25", "2024-03-01T07:30:00Z", "2024-03-01"],
         *["2024-03-01T23:45:00+05:30", "", None, "NA", "1969-12-31T23:59:59.5"],
@@ -37,13 +49,15 @@ USUAL = {
     "tags": ["a|b", "|a||é|", "", None, [], ["b", "", "a|b"], ("a",), [1, 2]],
 }
 UNUSUAL = {
-    "site": [0.5, 1e30, float("inf"), b"news", Decimal("1.50"), pd.NA, ["a", "b"], date.min],
+    "site": [0.5, float("inf"), b"news", Decimal("1.50"), pd.NA, ["a", "b"], date.min],
     "mobile": ["ÉTÉ", 0.5],
-    "price": [" 12 ", "NA", "nan", "null", Decimal("2.5"), pd.NA, pd.NaT],
+    "page": ["//É.org/a", 7, NAN],
+    "price": ["$12", " 12 ", "NA", "nan", "null", Decimal("2.5"), pd.NA, pd.NaT],
     "seen": [date(2024, 3, 1), pd.NaT, np.datetime64("2024-03-01T07:30:00")],
     "tags": [["a", None], ["a", 1], [1, 2.0], [2**70], 7, NAN, np.array(["a", "b"])],
 }
 BAD = {
+    "code": [1e30, float(2**53)],
     "price": ["abc", "1_000", "1,5", "inf", "1e999", "٣", "-", "1e", float("inf"), 10**400],
     "seen": ["yesterday", "2024-02-30T01:02:03", "2024-03-01T24:10:00", 5.5],
     "sent": ["soon", 10**30, float("inf")],

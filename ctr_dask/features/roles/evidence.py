@@ -6,6 +6,7 @@ other. They depend on a row only through its value, so all work is on a table of
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ PRECISIONS = (1.0, 8.0, 64.0)  # Of the prior on a value's weight. The best is t
 STANDARD_ERRORS, LEAST_GAIN = 3.0, 5e-4
 CLASSES = 3  # Of several, the commonest are each told from the rest.
 FEWEST_HITS = 25  # With fewer clicks, a standard error means little.
-ROWS_PER_PAIR, ROWS_SCREENED = 20, 1 << 15
+ROWS_PER_PAIR, ROWS_SCREENED, MOST_PARTNERS = 20, 1 << 15, 32
 
 
 class Gain(NamedTuple):
@@ -112,6 +113,11 @@ class Integers:
         buckets = np.floor(np.clip(scores * BUCKETS_PER_DEVIATION, -31, 31)) + 32
         return cls(values, np.nan_to_num(scores.clip(-10, 10)), np.nan_to_num(buckets).astype(int))
 
+    @property
+    def blurred(self) -> bool:
+        """Whether some values share a bucket. If not, the quantity holds the code."""
+        return len(np.unique(self.buckets)) < len(self.buckets)
+
     def gains(self, labels: Labels) -> tuple[Gain, Gain]:
         """What the code adds to the quantity, and what the quantity adds to the code."""
         counts, each = _Counts(self.values, labels), np.arange(len(self.scores))
@@ -123,8 +129,8 @@ class Integers:
     def gain_in_a_cross(self, others: Iterable[np.ndarray], labels: Labels) -> Gain:
         """What the code adds to the buckets when crossed with the likeliest of `others`' ranks."""
         size, room = len(self.scores), len(self.values) // ROWS_PER_PAIR
-        others = [other for other in others if size * (other.max() + 1) <= room]
-        if not others or len(np.unique(self.buckets)) == size:
+        others = [o for o in islice(others, MOST_PARTNERS) if size * (o.max() + 1) <= room]
+        if not others:
             return Gain(0.0, 0.0)
         other = max(others, key=lambda other: self._excess(other, labels))
         counts = _Counts(other * size + self.values, labels)

@@ -29,7 +29,7 @@ SETTINGS = {"number": "numbers", "category": "categories", "id": "ids", "time": 
 MOST_FRACTIONS = 100  # More in a column of text are prices or the like, whatever its type.
 ROWS_GUESSED = 10_000
 REPEATED = 0.05  # Of the whole log's cells, if a column is more than an id.
-AS_IT_SEEMED = "Nothing in training rows from all over the log says otherwise."
+AS_IT_SEEMED = "As the first rows suggested."
 
 
 @dataclass(frozen=True)
@@ -107,10 +107,14 @@ class _Evidence:
 
     @cached_property
     def ranks(self) -> dict[str, np.ndarray]:
-        """Each column's values, numbered."""
+        """Each varying column's values, numbered. The columns with the fewest come first."""
+        found = {
+            name: self.table[name].combine_chunks().dictionary_encode("encode").indices.to_numpy()
+            for name in self.table.column_names
+        }
+        sizes = {name: int(ranks.max()) + 1 for name, ranks in found.items()}
         return {
-            name: column.combine_chunks().dictionary_encode("encode").indices.to_numpy()
-            for name, column in zip(self.table.column_names, self.table.columns, strict=True)
+            name: found[name] for name in sorted(found, key=sizes.__getitem__) if sizes[name] > 1
         }
 
     def choices(self, guess: Guess) -> Iterator[Choice]:
@@ -202,6 +206,8 @@ class _Evidence:
             return []
         zero = zero_of(pa.chunked_array([pa.array(numbers, from_pandas=True)]))
         integers = Integers.of(numbers - zero)
+        if is_number and not integers.blurred:
+            return []
         code, quantity = integers.gains(self.labels)
         as_code = f"As a code it lowers the log loss of the quantity alone by {code.share:.1%}."
         as_number = (
