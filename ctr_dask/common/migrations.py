@@ -14,7 +14,18 @@ def from_version_1(kind: str, content: dict[str, Any]) -> dict[str, Any]:
         content["baseline"] = _baseline_by_name(content["baseline"], content["schema"]["columns"])
     if kind == "checkpoint":
         content["job"]["verbatim"] = True
+        content["job"]["settings"]["pilot"] = {"rehearse": False}
     return content
+
+
+def settings_from_any_version(tables: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings.toml repeats that run, and 0.1.0 had no pilot.
+
+    Such a file spells out every setting, which tells it from one that was written by hand.
+    """
+    spelled = {"train": "checkpoint_seconds", "features": "factor_slots", "tune": "memory"}
+    written = all(isinstance(t := tables.get(k), dict) and key in t for k, key in spelled.items())
+    return {"pilot": {"rehearse": False}} | tables if written else tables
 
 
 def _baseline_by_name(baseline: dict[str, Any], columns: list[dict[str, Any]]) -> dict[str, Any]:

@@ -5,13 +5,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ctr_dask import models
-from ctr_dask.families.online import NEAR, Online, TableMerger
+from ctr_dask.families.online import NEAR, AdaGrad, Online, TableMerger
 from ctr_dask.settings import Settings
 from ctr_dask.settings.tune import Range
-from ctr_dask.training.family import Params
+from ctr_dask.training.family import Params, Streaming
 from ctr_dask.training.memory import Extent
 from ctr_dask.training.parallel.kernels import put_rows
-from ctr_dask.training.problem import Problem
 from ctr_dask.training.statistics import TrainingStatistics
 
 FEWEST_ROWS = 20  # In which a column must occur to learn a vector of its own.
@@ -47,7 +46,7 @@ class FM(Online):
         "factor_alpha": Range(low=0.25, high=4.0, log=True, steps=3),
     }
     set_by_training = frozenset({"factor_columns", "n_fields", "n_lists"})
-    rates = ("factor_rate", "rate")
+    steps = ("factor_rate", "rate")
     fixed = ("factors",)
     merger = FactorMerger()
     to_shrink = "Lower features.factor_slots or model.factors"
@@ -55,8 +54,12 @@ class FM(Online):
     def new(self, params: Params, course: bool) -> Any:
         return models.FMClassifier()
 
-    def prepare(self, estimator: Any, problem: Problem, statistics: TrainingStatistics) -> None:
-        counts, most = statistics.live_counts(), problem.settings.features.factor_slots
+    @property
+    def stand_in(self) -> Streaming:
+        return AdaGrad()
+
+    def prepare(self, estimator: Any, settings: Settings, statistics: TrainingStatistics) -> None:
+        counts, most = statistics.live_counts(), settings.features.factor_slots
         columns = np.flatnonzero(counts >= FEWEST_ROWS)
         estimator.factor_columns = columns[np.argsort(-counts[columns], kind="stable")][:most]
         estimator.n_fields = statistics.featurizer.n_fields

@@ -18,11 +18,16 @@ class Multinomial(Streaming):
     name = "multinomial"
     task = "multiclass"
     space: ClassVar = {"general_learning_rate": Range(low=0.25, high=4.0, log=True, steps=5)}
+    steps = ("general_learning_rate",)
     set_by_training = frozenset({"class_label"})
 
     def new(self, params: Params, course: bool) -> Any:
+        defaults = DEFAULTS if self.steps_under(params) else {}
+        return models.OnlineMultiLogisticRegression().set_params(**defaults)
+
+    def steps_under(self, params: Params) -> tuple[str, ...]:
         adagrad = str(params.get("learning_rate_type", "adagrad")).lower() == "adagrad"
-        return models.OnlineMultiLogisticRegression().set_params(**DEFAULTS if adagrad else {})
+        return self.steps if adagrad else ()
 
     def check(self, params: Params, settings: Settings) -> None:
         super().check(params, settings)

@@ -75,15 +75,15 @@ class FTRLMerger(AdaGradMerger):
 
 
 class Online(Streaming):
-    """A family whose estimator is an `OnlineClassifier` with these learning `rates`."""
+    """A family whose estimator is an `OnlineClassifier`."""
 
-    rates: ClassVar[tuple[str, ...]] = ("rate",)
+    steps: ClassVar[tuple[str, ...]] = ("rate",)
 
     def check(self, params: Params, settings: Settings) -> None:
         self.build(params).check_parameters()
 
     def for_small_logs(self) -> Params:
-        return {name: getattr(self.build({}), name) / 2 for name in self.rates}
+        return {name: getattr(self.build({}), name) / 2 for name in self.steps}
 
     def scorer(self, learner: Learner, recipe: Recipe) -> Scorer:
         return recipe.scorer(**learner.estimator.scoring_arrays())

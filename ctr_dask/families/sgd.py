@@ -11,17 +11,16 @@ from ctr_dask.families.online import NEAR, AdaGrad
 from ctr_dask.scoring.scorers import Scorer
 from ctr_dask.settings import Settings
 from ctr_dask.settings.tune import Range
-from ctr_dask.training.family import Params, Space, Streaming
+from ctr_dask.training.family import USUAL_WIDTH, Params, Space, Streaming
 from ctr_dask.training.learner import Learner
 from ctr_dask.training.parallel.kernels import square_sums
 from ctr_dask.training.parallel.merging import Delta, LinearMerger
-from ctr_dask.training.problem import Problem
 from ctr_dask.training.recipe import Block, Recipe
 from ctr_dask.training.statistics import TrainingStatistics
 
 # The preconditioner; docs/method.md gives the reasons.
 PRIOR_COUNT = 10.0
-USUAL_VARIANCE, USUAL_WIDTH = 0.19, 52  # Of Criteo's label, and its values a row.
+USUAL_VARIANCE = 0.19  # Of Criteo's label.
 RATE_DECAY = 0.4
 # Each row multiplies the weights by 1 - eta * alpha, which float32 rounds to a multiple of 6e-8.
 LEAST_FLOAT32_SHRINKAGE = 1e-5
@@ -87,6 +86,7 @@ class SGDMerger(LinearMerger):
 class SGD(Streaming):
     name = "sgd"
     space: ClassVar = {"eta0": NEAR}
+    steps = ("eta0",)
     column_factors = staticmethod(preconditioner)
     scaled = frozenset({"coef_", "_standard_coef", "_average_coef"})  # Two more under averaging.
     merger = SGDMerger()
@@ -109,21 +109,26 @@ class SGD(Streaming):
                     f"{given[name]!r}. Use --strategy sequential."
                 )
 
+    def steps_under(self, params: Params) -> tuple[str, ...]:
+        return self.steps if params.get("learning_rate", "constant") == "constant" else ()
+
     def default_space(self, settings: Settings) -> Space:
         if settings.features.recipe == "course":
             # It has scikit-learn's "optimal" rate, which follows from alpha alone.
             return {"alpha": Range(low=1e-5, high=1e-1, log=True, steps=5)}
         return super().default_space(settings)
 
-    def learner(self, params: Params, problem: Problem, statistics: TrainingStatistics) -> Learner:
-        learner = super().learner(params, problem, statistics)
+    def learner(
+        self, params: Params, settings: Settings, statistics: TrainingStatistics
+    ) -> Learner:
+        learner = super().learner(params, settings, statistics)
         estimator, prior = learner.estimator, learner.prior
         if 0 < _l2(estimator) * _last_rate(estimator, statistics.rows) < LEAST_FLOAT32_SHRINKAGE:
             learner.dtype = np.float64
         if not statistics.featurizer.course:
             learner.rate_decay = RATE_DECAY if estimator.learning_rate == "constant" else 1.0
             # On sparse input it barely moves its intercept, so that starts where it belongs.
-            learner.allocate(statistics.featurizer.n_columns, weight=1)
+            learner.allocate(len(statistics.counts), weight=1)
             estimator.intercept_[:] = np.log(max(prior[1], 1e-9) / max(prior[0], 1e-9))
         return learner
 

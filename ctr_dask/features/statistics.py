@@ -1,6 +1,6 @@
 """What is learned from the training rows before any model is: moments and frequencies."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, combinations, pairwise
 
@@ -88,14 +88,15 @@ def draft_featurizer(sample: Rows, encoding: Encoding, settings: FeatureSettings
     With the buckets placed beforehand, one pass gives both the moments and every frequency.
     """
     course = settings.recipe == "course"
-    if course and (settings.crosses or settings.min_count > 1 or encoding.bags):
+    named = () if settings.crosses == "auto" else settings.crosses  # Unless a pilot has found any.
+    if course and (named or settings.min_count > 1 or encoding.bags):
         raise InputError(
             'The "course" recipe has no crosses, minimum count or many-valued columns. '
             "Drop those settings, or use --set features.recipe=default."
         )
     n_fields = len(encoding.tokens) + len(encoding.numbers)
     n_lists = 0 if encoding.verbatim else len(encoding.bags)
-    crosses = _crosses(settings, encoding.fields, n_fields)
+    crosses = _crosses(named, encoding.fields, n_fields)
     draft = Featurizer(
         n_tokens=len(encoding.tokens),
         bits=settings.bits,
@@ -130,13 +131,11 @@ def with_rare_folded(featurizer: Featurizer, counts: np.ndarray, min_count: int)
     return replace(featurizer, rare=rare)
 
 
-def _crosses(
-    settings: FeatureSettings, fields: list[str], n_single: int
-) -> tuple[tuple[int, ...], ...]:
-    if settings.crosses == "all":
+def _crosses(named: Sequence[str], fields: list[str], n_single: int) -> tuple[tuple[int, ...], ...]:
+    if named == "all":
         crosses: list[tuple[int, ...]] = list(combinations(range(n_single), 2))
     else:
-        crosses = sorted({_cross(cross, fields) for cross in settings.crosses})
+        crosses = sorted({_cross(cross, fields) for cross in named})
     if len(crosses) > MOST_CROSSES:
         raise InputError(
             f"features.crosses makes {len(crosses):,} crosses and the limit is {MOST_CROSSES:,}. "

@@ -5,9 +5,11 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
+from ctr_dask.common.choice import Choice
 from ctr_dask.errors import DivergedError, InputError
 from ctr_dask.selection.folds import folds_of, measure, spread
 from ctr_dask.selection.halving import Halving
+from ctr_dask.selection.pilot.settling import settle
 from ctr_dask.selection.ranking import figures, order, score_for, table
 from ctr_dask.training.checkpoint import Checkpoint
 from ctr_dask.training.epochs import Trainer
@@ -22,12 +24,14 @@ COPIES = 3  # The learner, its copy in training, and its scorer or its best epoc
 
 def fit(problem: Problem, candidates: Candidates) -> Trial:
     """The model of one candidate, or of the best of a few, which all train to their end."""
+    problem, choices = settle(problem, candidates)
     if len(candidates) > 1:
-        return _best(problem, _trials(problem, candidates), score_for(problem.link.task, None))
-    (trial,) = _trials(problem, candidates)
+        trial = _best(problem, _trials(problem, candidates), score_for(problem.link.task, None))
+    else:
+        (trial,) = _trials(problem, candidates)
     if trial.diverged:
         raise DivergedError(trial.diverged)
-    return trial
+    return _with_choices(trial, problem, choices)
 
 
 def search(problem: Problem, candidates: Candidates) -> Trial:
@@ -35,12 +39,23 @@ def search(problem: Problem, candidates: Candidates) -> Trial:
     problem, tune = replace(problem, checkpoint=Checkpoint()), problem.settings.tune
     score = score_for(problem.link.task, tune.score)
     problem.session.say(f"Searching {len(candidates)} candidates, by {score}.")
-    if not tune.folds:
+    settled, choices = settle(problem, candidates)
+    centred = [each.centred(settled.settings) for each in candidates]
+    if tune.folds:
+        trials = _across_folds(problem, candidates, score, tune.folds)
+        trials = [replace(t, candidate=each) for t, each in zip(trials, centred, strict=True)]
+        best = fit(settled, [_winner(trials, score).candidate])
+        best = _with_table(best, trials, score, tune.folds)
+    else:
         halve_by = score if tune.halving and score in ALWAYS_KNOWN else None
-        return _best(problem, _trials(problem, candidates, tune.memory, halve_by), score)
-    trials = _across_folds(problem, candidates, score, tune.folds)
-    best = _winner(trials, score)
-    return _with_table(fit(problem, [best.candidate]), trials, score, tune.folds)
+        best = _best(settled, _trials(settled, centred, tune.memory, halve_by), score)
+    return _with_choices(best, settled, choices)
+
+
+def _with_choices(trial: Trial, settled: Problem, choices: list[Choice]) -> Trial:
+    settings = settled.settings
+    values = {"features.crosses": settings.features.crosses, "pilot": settings.pilot}
+    return replace(trial, choices=choices + trial.choices, settings=values)
 
 
 def _trials(
@@ -103,12 +118,14 @@ def _best(problem: Problem, trials: Iterable[Trial], score: str) -> Trial:
 def _across_folds(
     problem: Problem, candidates: Candidates, score: str, n_folds: int
 ) -> list[Trial]:
-    """Each candidate's mean scores. It runs to the end of every fold."""
+    """Each candidate's mean scores. It runs to the end of every fold, which has its own pilot."""
     results: list[list[dict[str, Any]]] = [[] for _ in candidates]
     trials = [Trial(candidate, 0) for candidate in candidates]
-    for rest, scored in folds_of(problem, n_folds):
-        for trial in _trials(rest, candidates, problem.settings.tune.memory):
-            at = candidates.index(trial.candidate)
+    for unsettled, scored in folds_of(problem, n_folds):
+        rest, _ = settle(unsettled, candidates)
+        centred = [each.centred(rest.settings) for each in candidates]
+        for trial in _trials(rest, centred, problem.settings.tune.memory):
+            at = next(at for at, each in enumerate(centred) if each is trial.candidate)
             trials[at] = replace(trials[at], rows_seen=trials[at].rows_seen + trial.rows_seen)
             if trial.dropped:
                 trials[at] = replace(trials[at], dropped=True, diverged=trial.diverged)

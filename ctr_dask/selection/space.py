@@ -1,6 +1,7 @@
 """From settings to the candidates of a search."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from ctr_dask.errors import InputError
 from ctr_dask.settings import Settings
 from ctr_dask.settings.tune import Range
-from ctr_dask.training.family import Candidate, Family, Params, Space
+from ctr_dask.training.family import Candidate, Family, Params, Space, Streaming
 
 LINEAR_MODELS = ("sgd", "adagrad", "ftrl")
 MOST_CANDIDATES = 1000
@@ -52,8 +53,11 @@ def search_candidates(settings: Settings, named: Callable[[str], Family]) -> lis
     candidates = []
     for family in families:
         fixed = settings.model.params if family.name == settings.model.name else {}
-        points = _points(_space(family, fixed, settings), settings)
-        candidates += _checked(family, (fixed | point for point in points), settings)
+        space, given = _space(family, fixed, settings)
+        steps = family.steps if isinstance(family, Streaming) and not given else ()
+        points = (fixed | point for point in _points(space, settings))
+        relative = frozenset(space.keys() & steps)
+        candidates += [replace(c, relative=relative) for c in _checked(family, points, settings)]
     return candidates
 
 
@@ -66,12 +70,14 @@ def _checked(family: Family, points: Iterable[Params], settings: Settings) -> li
     return candidates
 
 
-def _space(family: Family, fixed: Params, settings: Settings) -> Space:
+def _space(family: Family, fixed: Params, settings: Settings) -> tuple[Space, bool]:
+    """The space to search, and whether the user gave it."""
     grid = settings.train.grid if family.name == settings.model.name else {}
     if grid or family.name in settings.tune.space:
-        return {**grid, **settings.tune.space.get(family.name, {})}
+        return {**grid, **settings.tune.space.get(family.name, {})}, True
     taken = {"alpha" if name == "C" else name for name in fixed}
-    return {k: values for k, values in family.default_space(settings).items() if k not in taken}
+    usual = family.default_space(settings)
+    return {name: values for name, values in usual.items() if name not in taken}, False
 
 
 def _points(space: Space, settings: Settings) -> list[dict[str, Any]]:

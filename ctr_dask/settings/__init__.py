@@ -10,6 +10,7 @@ from pydantic import Field, PrivateAttr
 from ctr_dask.settings.cluster import ClusterSettings
 from ctr_dask.settings.features import FeatureSettings
 from ctr_dask.settings.input import ColumnSettings, InputSettings
+from ctr_dask.settings.pilot import PilotSettings
 from ctr_dask.settings.section import Section
 from ctr_dask.settings.training import EvaluateSettings, ModelSettings, SplitSettings, TrainSettings
 from ctr_dask.settings.tune import TuneSettings
@@ -34,6 +35,7 @@ class Settings(Section):
     features: FeatureSettings = Field(default_factory=FeatureSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
+    pilot: PilotSettings = Field(default_factory=PilotSettings)
     evaluate: EvaluateSettings = Field(default_factory=EvaluateSettings)
     tune: TuneSettings = Field(default_factory=TuneSettings)
     cluster: ClusterSettings = Field(default_factory=ClusterSettings)

@@ -15,10 +15,11 @@ class FeatureSettings(Section):
         description='"course" is standardised log counts and signed token hashes, and no more.',
     )
     bits: int = Field(default=22, ge=4, le=28, description="Tokens are hashed into 2^bits slots.")
-    crosses: Literal["all"] | tuple[str, ...] = Field(
-        default=(),
-        description='Two or three columns to cross, such as ["site:device", "site:ad:tags"], or '
-        '"all" pairs of those with one value a cell.',
+    crosses: Literal["auto", "all"] | tuple[str, ...] = Field(
+        default="auto",
+        description='Two or three columns to cross, such as ["site:device", "site:ad:tags"]; '
+        '"all" pairs of those with one value a cell; or "auto", the pairs that the pilot finds '
+        "to help.",
     )
     min_count: int = Field(
         default=1,

@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from ctr_dask.common.migrations import settings_from_any_version
 from ctr_dask.errors import InputError
 from ctr_dask.settings import Origin, Settings
 
@@ -133,7 +134,7 @@ def _read(config: str | os.PathLike[str]) -> dict[str, Any]:
     if path is None:
         raise InputError(f"{config}: no such config file. Built in: {', '.join(built_in)}.")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return settings_from_any_version(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
 

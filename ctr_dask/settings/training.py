@@ -76,7 +76,7 @@ class TrainSettings(Section):
         default=None,
         ge=1,
         description="The most passes over the training rows. By default one for a million rows "
-        "or more, and up to four for fewer.",
+        "or more, and up to twelve for fewer.",
     )
     patience: int = Field(
         default=1, ge=1, description="Stop after this many epochs that do not help."

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,27 @@ import numpy as np
 from ctr_dask.errors import DivergedError
 from ctr_dask.scoring.scorers import Scorer
 from ctr_dask.training.chain import Feed, advance
-from ctr_dask.training.family import Candidate, Streaming, Trial
+from ctr_dask.training.family import Candidate, Streaming, Trial, unscaled
 from ctr_dask.training.learner import Learner
 from ctr_dask.training.problem import Problem, State
 from ctr_dask.training.recipe import Recipe
-from ctr_dask.training.statistics import compute_statistics
+from ctr_dask.training.statistics import TrainingStatistics, compute_statistics
 from ctr_dask.training.validation import Validation, validate
+from ctr_dask.training.weights import ColumnWeights
 
 # By default, as many epochs as fit in this many rows: on a large log a second gains little.
-ROWS_FOR_EPOCHS, MOST_EPOCHS = 2_000_000, 4
+ROWS_FOR_EPOCHS, MOST_EPOCHS = 2_000_000, 12
+USUAL_EPOCHS = 4  # The most for a continued model, which would go on to forget its earlier logs.
 SAVED = ("best_order", "best_epoch", "epochs", "idle", "dropped", "diverged", "scores", "passes")
+
+
+def default_epochs(n_rows: float, most: int = MOST_EPOCHS) -> int:
+    """The most epochs for so many training rows, given validation rows to stop by."""
+    return int(np.clip(ROWS_FOR_EPOCHS // max(n_rows, 1), 1, most))
+
+
+def is_small(n_rows: float) -> bool:
+    return default_epochs(n_rows) >= USUAL_EPOCHS
 
 
 @dataclass(eq=False)
@@ -86,7 +97,8 @@ class Trainer:
             yield self.trial(trainings.pop(0))
 
     def most_epochs(self, candidate: Candidate[Streaming]) -> int:
-        usual = int(np.clip(ROWS_FOR_EPOCHS // self.statistics.rows, 1, MOST_EPOCHS))
+        most = MOST_EPOCHS if self.problem.start is None else USUAL_EPOCHS
+        usual = default_epochs(self.statistics.rows, most)
         return self.problem.settings.train.epochs or (usual if self.problem.validation else 1)
 
     def feed(self, candidate: Candidate[Streaming]) -> Feed:
@@ -94,12 +106,16 @@ class Trainer:
         key, statistics = (candidate.family.column_factors, candidate.numbers_only), self.statistics
         if key not in self._feeds:
             featurizer, labels = statistics.featurizer, statistics.label_weights
-            factors = candidate.family.column_factors(statistics)
+            total = labels.sum() if self.problem.n_classes else labels[0]
+            scale, rule = (
+                float(np.float32(statistics.rows / total)),
+                candidate.family.column_factors,
+            )
+            factors = None if rule is unscaled else rule(self._weighed(scale))
             if candidate.numbers_only:
                 factors = np.ones(featurizer.n_columns, np.float32) if factors is None else factors
                 factors[featurizer.n_numbers :] = 0
-            total = labels.sum() if self.problem.n_classes else labels[0]
-            recipe = Recipe(featurizer, factors, float(np.float32(statistics.rows / total)))
+            recipe = Recipe(featurizer, factors, scale)
             self._feeds[key] = Feed.of(self.problem.train, recipe, statistics)
         return self._feeds[key]
 
@@ -107,7 +123,7 @@ class Trainer:
         """The model before its first block, or where the problem's earlier model stopped."""
         family, start = candidate.family, self.problem.start
         params = {**candidate.params, **self._chosen(candidate)}
-        learner = family.learner(params, self.problem, self.statistics)
+        learner = family.learner(params, self.problem.settings, self.statistics)
         if start is not None:
             family.restore(learner.estimator, self._rescaled(candidate, start.learned, np.divide))
         return learner
@@ -213,10 +229,22 @@ class Trainer:
             learning_curve=best.curve(),
         )
 
+    def _weighed(self, scale: float) -> TrainingStatistics:
+        """The statistics, with each row counted by its weight times `scale`."""
+        problem, statistics = self.problem, self.statistics
+        if not problem.encoding.schema.weight or statistics.featurizer.course:
+            return statistics
+        weights = problem.train.scan("statistics", ColumnWeights.of, statistics.featurizer, scale)
+        earlier = problem.start.counts if problem.start else 0
+        return replace(statistics, counts=weights.result() + earlier)
+
     def _chosen(self, candidate: Candidate[Streaming]) -> dict[str, Any]:
-        """Defaults to suit the log's size. A continued model keeps its own."""
-        small = self.statistics.rows * MOST_EPOCHS <= ROWS_FOR_EPOCHS and self.problem.start is None
-        usual = candidate.family.for_small_logs() if small else {}
+        """The pilot's steps, or else defaults for the log's size. A continued model has its own."""
+        family = candidate.family
+        if self.problem.start is not None:
+            return {}
+        usual = dict(family.for_small_logs() if is_small(self.statistics.rows) else {})
+        usual |= family.settled_steps(candidate.params, self.problem.settings)
         return {name: value for name, value in usual.items() if name not in candidate.params}
 
     def _rescaled(

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
+from ctr_dask.common.choice import Choice
 from ctr_dask.errors import InputError
 from ctr_dask.logs.schema import Task
 from ctr_dask.scoring.link import Link
@@ -25,6 +26,7 @@ from ctr_dask.training.validation import Validation, validate
 Params = Mapping[str, Any]
 Space = dict[str, list[Any] | Range]
 Kind = TypeVar("Kind", bound="Family", covariant=True)
+USUAL_WIDTH, MOST_STRETCH = 52, 16  # The default steps suit Criteo's 52 values a row.
 
 
 class Family(ABC):
@@ -80,6 +82,10 @@ class Family(ABC):
         """How large the model can get. This suits a weight and an accumulator a column."""
         return 8 * extent.outputs * extent.n_columns
 
+    def streamed(self, params: Params) -> "list[Candidate[Streaming]]":
+        """The models that the epoch loop trains for this one, which the pilot rehearses."""
+        return []
+
     def default_space(self, settings: Settings) -> Space:
         space: Space = {}
         for name, times in self.space.items():
@@ -91,11 +97,15 @@ class Family(ABC):
 
 @dataclass(frozen=True)
 class Candidate(Generic[Kind]):
-    """A model to train. With `numbers_only`, it sees no tokens."""
+    """A model to train. With `numbers_only`, it sees no tokens.
+
+    The steps that are `relative` were placed around their defaults, and follow the pilot's choice.
+    """
 
     family: Kind
     params: Params = field(default_factory=dict)
     numbers_only: bool = False
+    relative: frozenset[str] = frozenset()
 
     @property
     def name(self) -> str:
@@ -103,6 +113,16 @@ class Candidate(Generic[Kind]):
 
     def with_params(self, **params: Any) -> Self:
         return replace(self, params={**self.params, **params})
+
+    def centred(self, settings: Settings) -> Self:
+        """With its `relative` steps moved from around their defaults to around the settled ones."""
+        chosen = settings.pilot.steps.get(self.name, {})
+        moved = {
+            name: self.params[name] * chosen[name] / getattr(self.family.build({}), name)
+            for name in self.relative & chosen.keys()
+        }
+        rounded = {name: float(f"{rate:.4g}") for name, rate in moved.items()}
+        return replace(self.with_params(**rounded), relative=frozenset())
 
 
 @dataclass(frozen=True)
@@ -113,6 +133,8 @@ class Trial:
     ----------
     chosen
         Parameters that training chose itself.
+    choices, settings
+        What the pilot chose beforehand, and by dotted name the settings that it left so.
     scorer
         The model, not yet calibrated.
     dropped
@@ -141,6 +163,8 @@ class Trial:
     coefficients: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     search: dict[str, Any] | None = None
+    choices: list[Choice] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
 
     @property
     def model(self) -> Scorer:
@@ -181,6 +205,9 @@ class Streaming(Family):
 
     Attributes
     ----------
+    steps
+        The parameters that are learning rates, for the pilot to choose. A family without any
+        is not rehearsed, and gets no crosses but those that are named.
     column_factors
         Gives what multiplies each column of the matrix, if anything.
     scaled
@@ -191,6 +218,7 @@ class Streaming(Family):
         How copies of the model merge, if it can train in parallel.
     """
 
+    steps: ClassVar[tuple[str, ...]] = ()
     column_factors: Callable[[TrainingStatistics], np.ndarray | None] = staticmethod(unscaled)
     scaled: ClassVar[frozenset[str]] = frozenset({"coef_"})
     fixed: ClassVar[tuple[str, ...]] = ()
@@ -204,21 +232,46 @@ class Streaming(Family):
                 f"{self.name}. Use --strategy sequential."
             )
 
+    def streamed(self, params: Params) -> "list[Candidate[Streaming]]":
+        return [Candidate(self, params)]
+
+    @property
+    def stand_in(self) -> "Streaming":
+        """The linear model that the pilot rehearses for the crosses and the steps they share."""
+        return self
+
+    def steps_under(self, params: Params) -> tuple[str, ...]:
+        """The `steps` that count, and mean what they usually do, under these other parameters."""
+        return self.steps
+
+    def settled_steps(self, params: Params, settings: Settings) -> Params:
+        """The steps that `pilot.steps` gives a model with these other parameters."""
+        given = settings.pilot.steps.get(self.name, {})
+        return {name: given[name] for name in self.steps_under(params) if name in given}
+
+    def usual_steps(self, width: int, small: bool) -> dict[str, float]:
+        """Where the pilot starts. The fewer values a row has, the more each must explain."""
+        stretch = 2 ** int(math.log2(np.clip(USUAL_WIDTH / max(width, 1), 1, MOST_STRETCH)))
+        estimator = self.build(self.for_small_logs() if small else {})
+        return {name: stretch * getattr(estimator, name) for name in self.steps}
+
     def for_small_logs(self) -> Params:
         """Other defaults, where a log is small enough for several epochs."""
         return {}
 
-    def learner(self, params: Params, problem: Problem, statistics: TrainingStatistics) -> Learner:
+    def learner(
+        self, params: Params, settings: Settings, statistics: TrainingStatistics
+    ) -> Learner:
         """The model before its first block."""
         estimator = self.build(params, statistics.rows, statistics.featurizer.course)
-        self.prepare(estimator, problem, statistics)
+        self.prepare(estimator, settings, statistics)
         if "random_state" in estimator.get_params().keys() - params.keys():
-            estimator.random_state = self.seed(estimator, problem.settings.seed)
+            estimator.random_state = self.seed(estimator, settings.seed)
         labels = statistics.label_weights
-        prior = (labels / labels.sum()).tolist() if problem.n_classes else problem.prior(labels)
-        return Learner.of(estimator, prior)
+        prior = labels[1:] / labels[0] if self.task == "regression" else labels / labels.sum()
+        return Learner.of(estimator, prior.tolist())
 
-    def prepare(self, estimator: Any, problem: Problem, statistics: TrainingStatistics) -> None:
+    def prepare(self, estimator: Any, settings: Settings, statistics: TrainingStatistics) -> None:
         """Give a new estimator the parameters that are `set_by_training`."""
 
     def seed(self, estimator: Any, seed: int) -> Any:

@@ -11,6 +11,7 @@ from ctr_dask.common.lazy import quick_import
 from ctr_dask.errors import DivergedError, InputError
 from ctr_dask.metrics.sums import surprise
 from ctr_dask.training.recipe import Block
+from ctr_dask.training.weights import in_light_steps
 
 PROBE_ROWS, SAMPLE_ROWS = 4096, 512
 MID_BLOCK = -1
@@ -73,7 +74,7 @@ class Learner:
             if self.rate_decay != 1:
                 epochs = (step + 0.5) / n_blocks
                 self.estimator.eta0 = self.incremental.estimator.eta0 * self.rate_decay**epochs
-            self.partial_fit(block)
+            self.partial_fit(in_light_steps(block))
             self.sample = block.X[:SAMPLE_ROWS]
             self.rows_seen += len(block.y)
         self.step = step + 1

@@ -1,6 +1,7 @@
 """What every model is trained on."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.matrix import Featurizer
 from ctr_dask.scoring.link import Link
 from ctr_dask.settings import Settings
+from ctr_dask.settings.loading import load_settings
 from ctr_dask.training.checkpoint import Checkpoint
 
 
@@ -64,6 +66,12 @@ class Problem:
     def link(self) -> Link:
         """The link before calibration, which only undoes the down-sampling of non-clicks."""
         return Link(self.encoding.schema.task, shift=math.log(self._nonclicks))
+
+    def with_settings(self, values: Mapping[str, Any]) -> Self:
+        """With these values by dotted name. A checkpoint then resumes only with the same."""
+        settings = load_settings(self.settings, values)
+        job = self.checkpoint.job | {"settings": settings.portable()}
+        return replace(self, settings=settings, checkpoint=replace(self.checkpoint, job=job))
 
     def with_epochs(self, epochs: int | None) -> Self:
         train = self.settings.train.model_copy(update={"epochs": epochs})

@@ -29,6 +29,7 @@ from ctr_dask.workflow.job import Job
 
 def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
     """The predictor, with its `results`, and the state that continued training needs."""
+    job = replace(job, problem=job.problem.with_settings(trial.settings))
     problem, settings = job.problem, job.problem.settings
     if not job.logs[0].sketched:  # Only training has shown all of the rows.
         job.check_copies()
@@ -77,7 +78,7 @@ def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
         "columns": [
             {"name": c.name, "role": c.role, "missing": missing.get(c.name)} for c in schema.columns
         ],
-        "pilot": [choice._asdict() for choice in job.choices],
+        "pilot": [choice._asdict() for choice in job.choices + trial.choices],
         "notes": job.notes + trial.notes,
         "settings": settings.portable(),
         "timings": problem.session.timings,

@@ -93,6 +93,8 @@ class Earlier:
         """The earlier run's settings, changed as far as they may be."""
         fixed = self.saved.settings
         settings = load_settings(load_settings(fixed, load_settings(config)), options)
+        if settings.features.crosses == "auto":  # Its own were chosen once and for all.
+            settings = load_settings(settings, {"features.crosses": fixed.features.crosses})
         if _shape(settings) != _shape(fixed):
             raise InputError(
                 f"A continued model keeps its kind ({fixed.model.name}), its number of factors "

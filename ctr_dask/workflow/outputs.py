@@ -25,6 +25,7 @@ from ctr_dask.logs.pieces import BadRow, write_bad_rows
 from ctr_dask.predictor import Predictor
 from ctr_dask.report.page import render_report
 from ctr_dask.settings import ModelSettings
+from ctr_dask.settings.loading import load_settings
 from ctr_dask.workflow.job import Job
 
 
@@ -51,7 +52,8 @@ def output_folder(folder: Path | None) -> Iterator[None]:
 
 def write_outputs(folder: Path, job: Job, predictor: Predictor, state: Any) -> None:
     """Write every file as a draft, then put them all in place, so that they belong together."""
-    settings, results = job.problem.settings, predictor.results
+    results = predictor.results
+    settings = load_settings(results["settings"])  # With what the pilot chose.
     chosen = ModelSettings(name=predictor.name, **predictor.params)
     texts = {
         SETTINGS_FILE: settings.to_toml(),

@@ -189,7 +189,7 @@ def test_crosses_and_many_valued_cells_carry_signal():
         return run(data, blocksize="40kB", **options, **QUIET).metrics["test"]["log_loss"]
 
     both = loss(frame, features={"crosses": ["site:device"]})
-    assert both < loss(frame) - 0.03
+    assert both < loss(frame, features={"crosses": []}) - 0.03
     assert both < loss(frame.drop(columns="tags"), features={"crosses": ["site:device"]}) - 0.03
 
 

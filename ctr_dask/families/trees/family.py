@@ -36,6 +36,9 @@ class DecisionTree(BatchFamily):
         """The model that the trees correct, if any."""
         return None
 
+    def streamed(self, params: Params) -> list[Candidate[Streaming]]:
+        return [Candidate(linear)] if (linear := self.linear(self.build(params))) else []
+
     def fit(self, problem: Problem, candidates: list[Candidate[Any]]) -> Iterator[Trial]:
         from ctr_dask.families.trees.growing import grow
         from ctr_dask.families.trees.out_of_fold import SamplePlan, tree_sample
