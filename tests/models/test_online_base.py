@@ -27,7 +27,9 @@ def add_deltas(first, second):
 
 
 def merge(start, trained):
-    return start.apply_delta(reduce(add_deltas, (model.delta(start) for model in trained)))
+    return copy.deepcopy(start).apply_delta(
+        reduce(add_deltas, (model.delta(start) for model in trained))
+    )
 
 
 def clicks(n_rows, seed=0):
@@ -187,7 +189,7 @@ def test_merging_in_any_order_beats_averaging(make):
     blocks = [clicks(2000, seed) for seed in range(1, 5)]
     copies = [copy.deepcopy(start).partial_fit(*block) for block in blocks]
     a, b, c, d = (model.delta(start) for model in copies)
-    tree = start.apply_delta(add_deltas(add_deltas(a, b), add_deltas(c, d)))
+    tree = copy.deepcopy(start).apply_delta(add_deltas(add_deltas(a, b), add_deltas(c, d)))
     np.testing.assert_allclose(tree.coef_, merge(start, copies).coef_, atol=1e-6)
 
     X, y = clicks(5000, seed=9)

@@ -83,7 +83,7 @@ def test_narrow_copies_merge_as_whole_ones_do(problem, model):
     copies = [deepcopy(learner.estimator).partial_fit(*recipe.block(rows, i)[:2]) for i in indexes]
     deltas = [each.delta(learner.estimator) for each in copies]
     summed = {name: sum(delta[name] for delta in deltas) for name in deltas[0]}
-    expected = learner.estimator.apply_delta(summed).scoring_arrays()
+    expected = deepcopy(learner.estimator).apply_delta(summed).scoring_arrays()
 
     replica = Replica([learner], n_rounds=1)
     changes = [

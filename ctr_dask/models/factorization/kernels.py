@@ -35,6 +35,7 @@ from ctr_dask.models.online.kernels import (
 
 WIDE = 8
 NARROW = 4
+LINE = 16  # Of the processor's cache.
 
 # Numba's annotations of this decorator keep an argument that callers do not pass.
 intrinsic: Any = extending.intrinsic
@@ -188,7 +189,8 @@ def _choose(rows: CsrRows, row: int, factors: Factors, work: _Work) -> int:
         prefetch(owners, rows.indices[at])
     start, stop = span(rows.indptr, row + 1)
     for at in range(start, min(stop, start + np.uint64(n_fields))):
-        prefetch(vectors, owners[rows.indices[at]] * width)
+        for lane in range(0, width, LINE):
+            prefetch(vectors, owners[rows.indices[at]] * width + lane)
     start, stop = span(rows.indptr, row)
     count = min(int(np.int64(stop - start)), n_fields - n_lists)
     for field in range(count):
@@ -291,6 +293,22 @@ def _pairwise(factors: Factors, count: int, work: _Work) -> float32:
 
 
 @vector_kernel
+def _field_pairs(vectors: ndarray, stride: int, count: int, work: _Work) -> float32:
+    """FFM's pairwise term alone. Without partners it takes each pair once, and stores nothing."""
+    chosen, values, width, total = work.chosen, work.values, vectors.shape[1], _spread(ZERO, NARROW)
+    for i in range(count):
+        products = _spread(ZERO, NARROW)
+        for lane in range(0, stride, NARROW):
+            own, theirs = chosen[i] * width + lane, i * stride + lane
+            for j in range(np.uint64(i)):
+                other = _load(vectors, chosen[j] * width + theirs, NARROW)
+                vector = _load(vectors, own + np.int64(j) * stride, NARROW)
+                products = products + _spread(values[j], NARROW) * other * vector
+        total = total + _spread(values[i], NARROW) * products
+    return _total(total)
+
+
+@vector_kernel
 def _update(
     vectors: ndarray,
     squares: ndarray,
@@ -365,7 +383,11 @@ def pairwise_margins(rows: CsrRows, factors: Factors) -> ndarray:
     work = _workspace(rows, factors)
     margins = np.empty(len(rows.indptr) - 1)
     for row in range(len(margins)):
-        margins[row] = _pairwise(factors, _choose(rows, row, factors, work), work)
+        count = _choose(rows, row, factors, work)
+        if factors.stride and not factors.n_lists:
+            margins[row] = _field_pairs(factors.vectors, factors.stride, count, work)
+        else:
+            margins[row] = _pairwise(factors, count, work)
     return margins
 
 

@@ -1,6 +1,5 @@
 """What the online binary classifiers share: input checks, prediction and merging of copies."""
 
-import copy
 import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, Self
@@ -119,19 +118,18 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator, ABC):
         }
 
     def apply_delta(self, delta: Delta) -> Self:
-        """A new model: this one, after learning a sum of its copies' deltas.
+        """Learn a sum of this model's copies' deltas, in place.
 
         The changes of a weight that the copies seldom touched add up. Those of a weight that
         had time to settle are averaged. Start from a model that has learned a block or so.
         """
-        merged = copy.deepcopy(self)
-        parts = merged._parts()
+        parts = self._parts()
         for name, (weights, squares, rate) in parts.items():
             if delta[name].shape != (len(weights), weights.shape[1] + 2):
                 raise InputError("The delta is of another shape. Merge only copies of one model.")
             apply_changes(weights, squares, delta[name], float(rate))
-        merged._adopt(parts)
-        return merged
+        self._adopt(parts)
+        return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")

@@ -16,6 +16,7 @@ from ctr_dask.models.validation import check_range
 LINEAR_MODELS = ("sgd", "adagrad", "ftrl")
 OnTree = Callable[[int, int, float | None], None]  # Trees so far, at most, and validation loss.
 MOST_TREES = 1000
+MOST_DRAWN = 120_000  # By a tree of a forest. More rows take time, and barely lower the loss.
 # In a small sample, trees that may split on the linear margin do so too readily.
 ROWS_TO_SPLIT_ON_MARGIN = 200_000
 FEWEST_SAMPLE_ROWS = 100
@@ -142,10 +143,11 @@ class Forest(Tree):
         The number of trees.
     max_samples, max_features : float
         The share of the rows that each tree draws, and of the columns that each split does.
+        By default half of the rows, but no more than 120,000.
     """
 
     n_estimators: int = 100
-    max_samples: float = 0.5
+    max_samples: float | None = None
     max_features: float = 0.3
     max_depth: int = 20
     max_leaf_nodes: int = 4096
@@ -159,7 +161,7 @@ class Forest(Tree):
             "num_iterations": self.n_estimators,
             "feature_fraction_bynode": self.max_features,
             # LightGBM refuses a forest whose trees all draw every row.
-            **_bagging(self.max_samples, n_rows, most=0.9999),
+            **_bagging(self.max_samples or min(0.5, MOST_DRAWN / n_rows), n_rows, most=0.9999),
         }
 
 
