@@ -1,7 +1,8 @@
-"""A trained model that scores rows. Nothing here imports Dask or scikit-learn."""
+"""A trained model that scores rows. Rows in memory need neither Dask nor scikit-learn."""
 
 import os
-from collections.abc import Callable, Mapping
+import uuid
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -63,8 +64,16 @@ class Predictor:
     def encoding(self) -> Encoding:
         return Encoding(self.schema, self.raw)
 
-    def predict(self, data: Any) -> np.ndarray:
-        """Score a pandas DataFrame, an Arrow table or a list of dicts.
+    def predict(self, data: Any, context: Mapping[str, Any] | None = None) -> np.ndarray:
+        """Score a pandas or Polars frame, an Arrow table or stream, or a list of dicts.
+
+        A path or a Dask DataFrame is scored with Dask, in order.
+
+        Parameters
+        ----------
+        context
+            Cells that all rows share, as the candidates for one request share its user and page.
+            A row's own cell wins.
 
         Returns
         -------
@@ -72,11 +81,31 @@ class Predictor:
             Each row's probability of a click, or a regression's value; or of shape
             (rows, classes), the probability of each of `schema.classes`.
         """
-        from ctr_dask.logs.frames import conform
-
         if isinstance(data, Mapping):
             raise InputError("`predict` takes several rows. For one dict, use `predict_one`.")
+        if context is not None:
+            return self.predict_encoded(self._candidates(data, context))
+        first = data[0] if isinstance(data, list | tuple) and data else data
+        if isinstance(first, str | os.PathLike) or hasattr(type(data), "__dask_graph__"):
+            return self._predict_log(data)
+        from ctr_dask.logs.frames import conform
+
         return self.predict_encoded(self.encoding.encode(conform(data, self.schema)))
+
+    def _predict_log(self, data: Any) -> np.ndarray:
+        import dask
+
+        from ctr_dask.logs.opening import open_log
+
+        log = open_log(data, task=self.schema.task, schema=self.schema, need_label=False).bundled()
+        model = dask.delayed(self, name=f"model-{uuid.uuid4().hex}", traverse=False)
+        return np.concatenate(dask.compute(*log.tasks(_predict_piece, model, name="predict")))
+
+    @cached_property
+    def _candidates(self) -> Callable[[Any, Mapping[str, Any]], Rows]:
+        from ctr_dask.scoring.single.candidates import candidate_encoder
+
+        return candidate_encoder(self.encoding)
 
     def predict_one(self, row: Mapping[str, Any]) -> Any:
         """Score one dict as ``predict([row])[0]`` does, in microseconds for most models."""
@@ -117,6 +146,10 @@ class Predictor:
     def __repr__(self) -> str:
         features = len(self.schema.named("number", "category", "time"))
         return f"<Predictor {self.name}: {self.schema.label!r} from {features} columns>"
+
+
+def _predict_piece(number: int, batches: Iterable[Any], model: Predictor) -> np.ndarray:
+    return np.concatenate([model.predict_encoded(model.encoding.encode(b.table)) for b in batches])
 
 
 def load_predictor(path: str | os.PathLike[str]) -> Predictor:

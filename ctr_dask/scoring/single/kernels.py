@@ -237,10 +237,46 @@ def _kernel(callees: tuple[tuple[float, int], ...]) -> Any:
     return jit.kernel(margin, nogil=False)
 
 
+def _rows_kernel(callees: tuple[tuple[float, int], ...]) -> Any:
+    def encode_rows(
+        rows: int, layout: np.ndarray, prefixes: np.ndarray, places: np.ndarray, words: np.ndarray
+    ) -> tuple[bool, np.ndarray]:
+        """Whether all cells are of a plain kind, and the tokens of the many-valued ones.
+
+        `rows` is the address of a tuple of `margin`'s cells: for each of `words`, or one for all.
+        Each field, and then each list's size, is written to its word among `places`.
+        """
+        len(callees)
+        n_fields, n_rows, n_bagged = layout[N_TOKENS] + layout[N_NUMBERS], _length(rows), 0
+        for i in range(n_rows):
+            for j in range(n_fields, len(places)):
+                size = _length(_item(_item(rows, i), j))
+                words[i, places[j]], n_bagged = size, n_bagged + size
+        own, room = np.empty(n_fields + n_bagged, np.uint32), np.empty(1, np.int64)
+        bag, at = np.empty(n_bagged, np.uint32), 0
+        for i in range(n_rows):
+            if not _encode(_item(rows, i), layout, prefixes, n_fields, own, room):
+                _clear_error()
+                return False, bag
+            for j in range(n_fields):
+                words[i, places[j]] = own[j]
+            taken = n_fields
+            for j in range(n_fields, len(places)):
+                for _ in range(words[i, places[j]]):
+                    bag[at], at, taken = own[taken], at + 1, taken + 1
+        for i in range(n_rows, len(words)):
+            for place in places:
+                words[i, place] = words[0, place]
+        return True, bag
+
+    return jit.kernel(encode_rows, nogil=False)
+
+
 # Numba sees edits to a kernel's own file only, and this one is mostly calls into other files.
 _files = (jit, hashing, matrix_kernels, adaptive_kernels, factor_kernels)
 _stats = [os.stat(str(module.__file__)) for module in _files]
-_margin = _kernel(tuple((stat.st_mtime, stat.st_size) for stat in _stats))
+_callees = tuple((stat.st_mtime, stat.st_size) for stat in _stats)
+_margin, encode_rows = _kernel(_callees), _rows_kernel(_callees)
 
 
 def row_kernel(*arrays: np.ndarray | None) -> Callable[..., float]:

@@ -1,6 +1,6 @@
 """Scoring one row at a time, as a service does."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from math import exp
 from operator import itemgetter
@@ -107,21 +107,25 @@ def _is_plain(encoding: Encoding, scorer: MatrixScorer) -> bool:
 def _arrays(encoding: Encoding, scorer: MatrixScorer) -> tuple[Any, ...]:
     """The model, as the kernel takes it."""
     (sizes, *features), pairwise = scorer.featurizer.arrays, scorer.pairwise
-    factors = pairwise["layout"] if pairwise else (0, 0, 0)
-    columns = [encoding.schema[name] for name in encoding.numbers]
-    layout = [*sizes, *factors, sum(column.coded for column in columns), *TYPES]
-    for column in columns:
-        code = encoding.sources.index(column.name) if column.coded else -1
-        sentinels = np.array(column.missing, np.float64).view(np.int64)
-        layout += [column.zero, code, len(sentinels), *sentinels]
     return (
-        np.array(layout, np.int64),
+        cell_layout(encoding, sizes, pairwise["layout"] if pairwise else (0, 0, 0)),
         prefixes_of(encoding.tokens + encoding.bags, encoding.verbatim),
         *features,
         np.ascontiguousarray(scorer.weights),
         pairwise and pairwise["owners"],
         pairwise and np.ascontiguousarray(pairwise["vectors"], np.float32),
     )
+
+
+def cell_layout(encoding: Encoding, sizes: Iterable[int], factors: Iterable[int]) -> np.ndarray:
+    """The kernels' `layout`, given the featurizer's own and that of the factors."""
+    columns = [encoding.schema[name] for name in encoding.numbers]
+    layout = [*sizes, *factors, sum(column.coded for column in columns), *TYPES]
+    for column in columns:
+        code = encoding.sources.index(column.name) if column.coded else -1
+        sentinels = np.array(column.missing, np.float64).view(np.int64)
+        layout += [column.zero, code, len(sentinels), *sentinels]
+    return np.array(layout, np.int64)
 
 
 def _getter(keys: Sequence[Any]) -> Callable[[Any], Cells]:
