@@ -7,6 +7,7 @@ from ctr_dask.common.lazy import lazy_exports
 if TYPE_CHECKING:  # For type checkers and the import contract, which run nothing.
     from ctr_dask.by_hand import ClickEncoder as ClickEncoder
     from ctr_dask.by_hand import hash_split as hash_split
+    from ctr_dask.classifier import ClickClassifier as ClickClassifier
     from ctr_dask.errors import InputError as InputError
     from ctr_dask.generate.ads import generate_ad_log as generate_ad_log
     from ctr_dask.generate.log import generate_log as generate_log
@@ -31,6 +32,7 @@ else:
         __name__,
         {
             "by_hand": ["ClickEncoder", "hash_split"],
+            "classifier": ["ClickClassifier"],
             "errors": ["InputError"],
             "generate.ads": ["generate_ad_log"],
             "generate.log": ["generate_log"],

@@ -23,7 +23,7 @@ from ctr_dask.dataset.split import PART_NAMES, Splitter, split_columns
 from ctr_dask.errors import InputError
 from ctr_dask.families.sgd import RATE_DECAY, SGD
 from ctr_dask.features.encoding import Encoding, key_hashes
-from ctr_dask.logs.frames import FEATURES, Reading, to_arrow
+from ctr_dask.logs.frames import FEATURES, Reading, is_table, to_arrow
 from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.tables import typed_batch
 from ctr_dask.settings.loading import load_settings
@@ -49,15 +49,15 @@ def hash_split(
     >>> [len(part) for part in hash_split(pd.DataFrame({"n": range(1000)}), (1, 0, 0))]
     [1000, 0, 0]
     """
-    keys = [keys] if isinstance(keys, str) else keys
+    frame, keys = _checked(frame), [keys] if isinstance(keys, str) else keys
     settings = load_settings({"seed": seed, "split": {"ratios": ratios, "keys": keys}})
     splitter, reading, names = Splitter(settings.split, seed), None, tuple[str, ...]()
     if settings.split.keys:
-        log = open_log(_checked(frame), need_label=False, extra=keys)
+        log = open_log(frame, need_label=False, extra=keys)
         names, _ = split_columns(settings.split, log.schema)
         reading = log.reading.only(names)
     with dask.config.set({"dataframe.convert-string": False}):
-        if isinstance(_checked(frame), pd.DataFrame):
+        if isinstance(frame, pd.DataFrame):
             frame = dd.from_pandas(frame, chunksize=SAMPLE_ROWS, sort=False)
         partitions = _partitions(frame)
         orders = (
@@ -160,7 +160,7 @@ class ClickEncoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         features = self.get_params()
         options = {"columns": features.pop("columns"), "label": features.pop("label")}
         settings = load_settings({"features": features}, options)
-        _checked(X)
+        X = _checked(X)
         if y is not None:
             name = settings.columns.label or getattr(y, "name", None)
             if not isinstance(y, pd.Series | dd.Series) or name is None:
@@ -202,9 +202,11 @@ class ClickEncoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
 
 
 def _checked(frame: Any) -> Any:
+    if not isinstance(frame, Frame) and is_table(frame):
+        return to_arrow(frame).to_pandas(types_mapper=pd.ArrowDtype)
     if not isinstance(frame, Frame):
         raise InputError(
-            f"Expected a pandas or Dask DataFrame, not {type(frame).__name__}. "
+            f"Expected a pandas, Polars or Dask DataFrame, not {type(frame).__name__}. "
             "`read_log` makes one from files."
         )
     return frame
@@ -225,7 +227,7 @@ def _labels(reading: Reading, rows: pd.DataFrame) -> np.ndarray:
 
 
 def _by_partition(func: Callable[[pd.DataFrame], Any], frame: Frame, empty: Any) -> Any:
-    if isinstance(_checked(frame), pd.DataFrame):
+    if isinstance(frame := _checked(frame), pd.DataFrame):
         return func(frame)
     shape, call = (np.nan, *empty.shape[1:]), delayed(func, name="encode")
     blocks = [da.from_delayed(call(rows), shape, meta=empty) for rows in _partitions(frame)]
