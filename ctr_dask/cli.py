@@ -32,6 +32,9 @@ RESUME = click.option("--resume", is_flag=True, help="Go on from an interrupted 
 # Options that are short names for settings, each with its click parameters.
 READING = {
     "label": {"metavar": "COLUMN", "help": "The column to predict."},
+    "trials": {"metavar": "COLUMN", "help": "For rows of counts: the column of impressions."},
+    "clicks": {"metavar": "DATA", "multiple": True, "help": "Take labels from this log of clicks."},
+    "on": {"metavar": "COLUMN", "help": "What ties a click to its impression."},
     "rows": {"type": int, "metavar": "N", "help": "Read only the first N rows."},
     "blocksize": {"metavar": "SIZE", "help": "Text per partition, such as 32MiB."},
     "workers": {"type": int, "metavar": "N", "help": "Local worker processes to start."},
@@ -67,7 +70,9 @@ def with_settings(*groups: dict[str, Any]) -> Callable[[Command], Command]:
             from ctr_dask.settings.loading import load_settings, parse_assignments
 
             options = {name: given.pop(name) for name in shortcuts}
-            options = {name: value for name, value in options.items() if value is not False}
+            options = {
+                name: value for name, value in options.items() if value is not False and value != ()
+            }
             settings = load_settings(load_settings(config, parse_assignments(assignments)), options)
             return command(settings=settings, **given)
 

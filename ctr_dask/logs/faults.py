@@ -14,8 +14,9 @@ from ctr_dask.logs.schema import Schema
 SKIP = "Mend the row, or leave such rows out with --set input.bad_rows=skip."
 COUNT = r"^\+?0*([2-9]|[1-9]\d+)(\.0*)?$"
 IF_COUNTS = (
-    "These look like counts. A click model needs a row for each impression, with a label of 0 "
-    "or 1. To predict the count itself, use --model linear; for another column, --label NAME."
+    "These look like counts. Name the column of impressions that they were counted in with "
+    "--trials NAME. To predict the count itself, use --model linear; for another column, "
+    "--label NAME."
 )
 IF_JOINED = "If an empty label means no click, as after a left join, fill it with 0."
 MOST_SHIFT = 0.02  # of the odds of a click

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,6 +21,7 @@ from ctr_dask.logs.nested import flattened, without_views
 from ctr_dask.logs.schema import Column, Role, Schema
 
 FEATURES: tuple[Role, ...] = ("number", "category", "time")
+MOST_TRIALS = 1e12
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Reading:
     """Which columns to deliver, and how to read their cells.
 
     `schema` holds just those columns; `sources` has their names in the data, and `folders` those
-    of them that come from `key=value` folders.
+    of them that come from `key=value` folders. `counts` name a column of clicks and one of
+    trials, which are then read as whole numbers.
     """
 
     schema: Schema
@@ -36,6 +39,7 @@ class Reading:
     thousands: str | None = None
     skip: bool = False
     folders: tuple[str, ...] = field(default=(), repr=False)
+    counts: tuple[str, ...] = field(default=(), repr=False)
 
     def locate(self, names: Sequence[str], where: str) -> list[str | None]:
         """Each column's name among `names`. Only a weight may be absent."""
@@ -73,6 +77,11 @@ class Reading:
                 values = cells.to_text(source.take(rows)).to_pylist()
                 for row, value in zip(rows.to_pylist(), values, strict=True):
                     faults.setdefault(row, self._fault(column, value, source))
+        if self.counts:
+            clicks, trials = (typed[name].to_numpy() for name in self.counts)
+            for row in np.flatnonzero(clicks > trials)[: None if self.skip else 1].tolist():
+                cause = f"{clicks[row]:,.0f} clicks are more than the {trials[row]:,.0f} trials"
+                faults.setdefault(row, Fault(cause))
         if faults and self.skip and (label := self.schema.label):
             written = table[found[list(typed).index(label)]].take(list(faults))
             for row, click in zip(faults, self.clicks(written), strict=True):
@@ -93,6 +102,11 @@ class Reading:
         places = [place for place, column in enumerate(columns) if column.name in wanted]
         schema = replace(self.schema, columns=tuple(columns[place] for place in places))
         return replace(self, schema=schema, sources=tuple(self.sources[p] for p in places))
+
+    def adding(self, column: Column, source: str) -> Reading:
+        """The same way of reading, with one more column."""
+        schema = replace(self.schema, columns=(*self.schema.columns, column))
+        return replace(self, schema=schema, sources=(*self.sources, source))
 
     def empty(self) -> pa.Table:
         """A table with the delivered columns and no rows."""
@@ -120,6 +134,10 @@ class Reading:
         source = source if column.verbatim else cells.in_seconds(source)
         if role in ("number", "time") and source.type == pa.string():
             source = cells.unless_empty(cells.to_text(source))
+        if column.name in self.counts:
+            typed = cells.to_numbers(source, self.decimal, self.thousands)
+            whole = pc.equal(typed, pc.floor(pc.min_element_wise(pc.abs(typed), MOST_TRIALS)))
+            return typed, pc.invert(whole.fill_null(False))
         if role == "label" and schema.task != "regression":
             typed = labels.to_classes(source, schema.classes, schema.task == "binary")
         elif role in ("label", "number", "weight"):
@@ -145,7 +163,9 @@ class Reading:
 
     def _fault(self, column: Column, value: str, source: Cells) -> Fault:
         fault = Fault("")
-        if column.role == "label" and self.schema.task != "regression":
+        if column.name in self.counts:
+            expected = "a count" + " (--set input.thousands=MARK reads 1,234)" * ("," in value)
+        elif column.role == "label" and self.schema.task != "regression":
             expected = f"a label, one of {listing(self.schema.classes)}"
             if self.schema.task == "binary" and not self.skip:
                 fault = Fault("", label_remedy(value, cells.to_text(source)))

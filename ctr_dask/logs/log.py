@@ -15,6 +15,8 @@ from dask.optimization import cull
 from dask.sizeof import sizeof
 
 from ctr_dask.logs.bundles import bundle
+from ctr_dask.logs.derived.clicks import ClickLog
+from ctr_dask.logs.derived.counts import Counts
 from ctr_dask.logs.files import File
 from ctr_dask.logs.frames import Reading
 from ctr_dask.logs.pieces import BadRow, Batch, Piece
@@ -44,6 +46,8 @@ class Log:
         Empty for rows in memory.
     guessed, declared : tuple of str
         The columns whose roles rest on the first rows, and those whose types are for categories.
+    counts, clicks
+        How its rows were made from rows of counts, or the log of clicks that labels them.
     """
 
     name: str
@@ -56,6 +60,8 @@ class Log:
     blocksize: int
     guessed: tuple[str, ...] = ()
     declared: tuple[str, ...] = ()
+    counts: Counts | None = None
+    clicks: ClickLog | None = field(default=None, repr=False)
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -189,15 +195,15 @@ class _Skipped(list[BadRow]):
 
 def _detach(piece: Piece) -> tuple[Delayed | None, Piece]:
     """Take out the Dask partition behind a piece, if any, for Dask to compute as an argument."""
-    if isinstance(piece, MemoryPiece) and isinstance(piece.rows, Delayed):
-        return piece.rows, replace(piece, rows=None)
+    if isinstance(stored := piece.stored(), MemoryPiece) and isinstance(stored.rows, Delayed):
+        return stored.rows, piece.over(replace(stored, rows=None))
     return None, piece
 
 
 def _attach(piece: Piece, rows: pd.DataFrame | None) -> Piece:
-    return (
-        replace(piece, rows=rows) if rows is not None and isinstance(piece, MemoryPiece) else piece
-    )
+    if rows is not None and isinstance(stored := piece.stored(), MemoryPiece):
+        return piece.over(replace(stored, rows=rows))
+    return piece
 
 
 def _read(

@@ -17,6 +17,8 @@ from ctr_dask.errors import InputError
 from ctr_dask.logs import cells, labels, roles
 from ctr_dask.logs.classes import MOST_CLASSES, choose_classes
 from ctr_dask.logs.criteo import COUNTS, TOKENS, criteo_names
+from ctr_dask.logs.derived.counts import may_count
+from ctr_dask.logs.derived.deriving import Labelling
 from ctr_dask.logs.formats import open_source
 from ctr_dask.logs.frames import FEATURES, Reading, delivered
 from ctr_dask.logs.log import Log
@@ -31,9 +33,10 @@ from ctr_dask.logs.pieces import Piece
 from ctr_dask.logs.schema import Column, Schema, Task
 from ctr_dask.logs.source import Hints, Source
 from ctr_dask.logs.times import with_time_format
+from ctr_dask.settings.clicks import ClickSettings
 from ctr_dask.settings.input import ColumnSettings, InputSettings
 
-DEFAULT_INPUT, DEFAULT_COLUMNS = InputSettings(), ColumnSettings()
+DEFAULT_INPUT, DEFAULT_COLUMNS, DEFAULT_CLICKS = InputSettings(), ColumnSettings(), ClickSettings()
 
 
 def open_log(
@@ -47,6 +50,8 @@ def open_log(
     extra: Sequence[str] = (),
     ids: bool = False,
     choosing: bool | None = None,
+    clicks: ClickSettings = DEFAULT_CLICKS,
+    derive: bool = True,
 ) -> Log:
     """Find a log's files, layout and columns, reading little but its first rows.
 
@@ -66,16 +71,25 @@ def open_log(
     choosing : bool, optional
         Whether a model's columns are being chosen from this log, as they are without a `schema`.
         A key that first appears late then raises `LateKeysError`, and is not passed over.
+    derive : bool
+        Whether, if labels are wanted, rows of counts become impressions and `clicks` are joined.
     """
     named = [name for name, _ in roles.named_columns(columns)]
     choosing = schema is None if choosing is None else choosing
     source = open_source(data, Hints(input, columns, named, schema, choosing))
     columns = roles.completed(columns, source.names, source.roles)
+    every = source.leaving_out(lambda name: True, False)
     source = _without_unused(source, columns, schema)
     sample = source.sample(input.rows)
     renamed = _rename(source, sample, columns, schema)
     sample = sample.rename_columns([renamed[name] for name in sample.column_names])
     sources = {new: old for old, new in renamed.items()}
+    labelling = None
+    if derive and need_label is not False:
+        labelling = Labelling.of(sample, columns, clicks, schema, task, source.name)
+    if labelling:
+        columns = labelling.named(columns)
+        sources.setdefault(labelling.label, labelling.label)
 
     if schema is None:
         others = [name for name, role in roles.named_columns(columns) if role != "number"]
@@ -86,13 +100,13 @@ def open_log(
     chosen, guessed = schema is None, list[str]()
     if schema is None:
         to_numbers = partial(cells.to_numbers, decimal=decimal, thousands=input.thousands)
-        needed = bool(need_label)
+        needed = None if labelling else bool(need_label)
         found, guessed = roles.choose_columns(
             sample, columns, to_numbers, task, needed, source.name
         )
         opaque = {renamed[name] for name in source.opaque}
         found = tuple(Column(c.name, "ignored") if c.name in opaque else c for c in found)
-        schema = Schema(found, task)
+        schema = labelling.marked(Schema(found, task)) if labelling else Schema(found, task)
 
     if ids:
         present = [c.name for c in schema.columns if c.role == "id" and c.name in sources]
@@ -109,7 +123,7 @@ def open_log(
     )
     pieces = first_rows(source.pieces, input.rows, reading)
 
-    if (label := wanted.label) and schema.task != "regression":
+    if (label := wanted.label) and schema.task != "regression" and not labelling:
         values = labels.commonest(sample[label])
         if _needs_scan(values, schema, columns, chosen):
             values = _scan_labels(source, pieces, sources[label], values, schema.task)
@@ -122,7 +136,11 @@ def open_log(
         reading = replace(reading, schema=replace(wanted, classes=classes))
     form = source.copies, source.suffix, frozenset(source.files), input.blocksize
     doubts = tuple(guessed), tuple(renamed[name] for name in source.declared if name in renamed)
-    return Log(source.name, schema, _marked(pieces, reading, source.way), reading, *form, *doubts)
+    log = Log(source.name, schema, pieces, reading, *form, *doubts)
+    if labelling:
+        copied = every.as_text([n for n in every.names + every.folders if n not in every.opaque])
+        log = labelling.applied(log, sources, copied, (clicks, input, columns))
+    return replace(log, pieces=_marked(log.pieces, reading, source.way))
 
 
 def _without_unused(source: Source, settings: ColumnSettings, schema: Schema | None) -> Source:
@@ -137,7 +155,9 @@ def _without_unused(source: Source, settings: ColumnSettings, schema: Schema | N
         used = [label, *named, *settings.keep]
 
     def unused(name: str) -> bool:
-        return bool(find_name(name, settings.ignore)) if used is None else not find_name(name, used)
+        if used is None:
+            return bool(find_name(name, settings.ignore))
+        return not (find_name(name, used) or may_count(name))
 
     return source.leaving_out(unused, not by_place)
 
@@ -257,7 +277,8 @@ def read_log(
     meaning = _settings(ColumnSettings, columns, label=label)
     from dask.dataframe.utils import make_meta
 
-    frame = open_log(data, reading, meaning, need_label=None, ids=True).frame()
+    derive = bool(meaning.label or meaning.trials)
+    frame = open_log(data, reading, meaning, need_label=None, ids=True, derive=derive).frame()
     with dask.config.set({"dataframe.convert-string": False}):
         return frame.map_partitions(_with_nulls, meta=make_meta(frame), enforce_metadata=False)
 

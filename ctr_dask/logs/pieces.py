@@ -77,6 +77,14 @@ class Piece(ABC):
         """Each row's place in the log, if that is known before reading."""
         return None
 
+    def stored(self) -> "Piece":
+        """The piece that holds the rows, if this one only works on another's."""
+        return self
+
+    def over(self, stored: "Piece") -> "Piece":
+        """This piece with another in the place of `stored()`."""
+        return stored
+
     def windows(self) -> "list[Piece]":
         """Pieces of bounded size with the same rows."""
         return [self]

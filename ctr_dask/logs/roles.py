@@ -51,7 +51,7 @@ def named_columns(settings: ColumnSettings) -> list[tuple[str, Role]]:
     """Each column that a setting gives a role, with that role."""
     lists: dict[Role, Sequence[str | None]] = {
         "label": [settings.label],
-        "weight": [settings.weight],
+        "weight": [settings.weight, settings.trials],
         "number": settings.numbers,
         "category": [*settings.categories, *settings.multi_valued, *settings.urls],
         "time": settings.times,
@@ -91,10 +91,13 @@ def choose_columns(
     settings: ColumnSettings,
     to_numbers: Callable[[Cells], Cells],
     task: Task,
-    need_label: bool,
+    need_label: bool | None,
     where: str,
 ) -> tuple[tuple[Column, ...], list[str]]:
-    """The columns of `sample`, the log's first rows as text, and those whose roles are guesses."""
+    """The columns of `sample`, the log's first rows as text, and those whose roles are guesses.
+
+    If `need_label` is None, the label comes from elsewhere, and none of these is one.
+    """
     names = sample.column_names
 
     def named(wanted: Iterable[str]) -> list[str]:
@@ -120,7 +123,7 @@ def choose_columns(
                 )
             given[name] = role
     given |= {name: "number" for name in sentinels if name not in given}
-    if settings.label is None:
+    if settings.label is None and need_label is not None:
         free = sample.drop_columns(list(given))
         if label := find_label(free, settings, task, need_label, where):
             given[label] = "label"

@@ -35,6 +35,7 @@ class Column:
     url: bool = False  # a category whose host and first path segment are tokens
     whole: bool = True  # whether a URL is also a token as it stands
     verbatim: bool = False  # read as 0.1.0 did: 1005.0 is not 1005, and lists are pooled
+    trials: bool = False  # a weight that counts the impressions in which the label counts clicks
 
     def __repr__(self) -> str:
         # This is part of a log's fingerprint, which a checkpoint of 0.1.0 must find unchanged.

@@ -60,7 +60,8 @@ def _receive(stream: pa.Buffer) -> Slice:
 @contextmanager
 def lent(pieces: Iterable[Piece]) -> Iterator[None]:
     """While tasks run in this very process, they get rows in memory by reference, not copied."""
-    rows = (piece.rows for piece in pieces if isinstance(piece, MemoryPiece))
+    stored = (piece.stored() for piece in pieces)
+    rows = (piece.rows for piece in stored if isinstance(piece, MemoryPiece))
     slices = {id(each): each for each in rows if isinstance(each, Slice)}
     _LENT.update(slices)
     try:

@@ -67,6 +67,8 @@ class Profiler:
         For each category, the hashes of the tokens that are tallied in all rows.
     rate, most_sampled
         The share of the rows to sample, and the limit in case the log is longer than it seemed.
+    heaviest
+        The most impressions that a row made from counts stands for. Such rows count for them all.
     """
 
     schema: Schema
@@ -75,6 +77,7 @@ class Profiler:
     rate: float
     most_sampled: int
     seed: int
+    heaviest: int = 1
 
     @classmethod
     def plan(cls, schema: Schema, head: pa.Table, n_rows: int, hasher: Hasher, seed: int) -> Self:
@@ -90,20 +93,24 @@ class Profiler:
     def summarise(self, table: pa.Table) -> ProfileSummary:
         labels, clicked = self._labels(table), self._clicked(table)
         columns: dict[str, Any] = {}
+        trials = next((column.name for column in self.schema.columns if column.trials), None)
+        weights = table[trials].to_numpy() if trials and self.heaviest > 1 else None
         # Batches are not numbered, so their content keeps their draws apart.
         seed = zlib.crc32(labels.tobytes())
         for column in self.schema.columns:
             cells = table[column.name]
             if column.role == "category":
-                columns[column.name] = found = self._category(column, cells, clicked)
+                columns[column.name] = found = self._category(column, cells, clicked, weights)
                 seed = zlib.crc32(found.distinct.smallest[:32].tobytes(), seed)
             elif self._is_quantity(column):
-                columns[column.name] = Spread.of(values := _known(cells))
+                own = None if weights is None else weights[cells.is_valid().to_numpy()]
+                columns[column.name] = Spread.of(values := _known(cells), own)
                 seed = zlib.crc32(values[:64].tobytes(), seed)
-        sample = TableSample.of(table, self.rate, self.most_sampled, [self.seed, seed])
-        return ProfileSummary(
-            len(table), np.bincount(labels, minlength=len(self.schema.classes)), columns, sample
-        )
+        odds = 1 if weights is None else weights / self.heaviest
+        sample = TableSample.of(table, self.rate, self.most_sampled, [self.seed, seed], odds)
+        classes = np.bincount(labels, weights, len(self.schema.classes)).astype(np.int64)
+        rows = len(table) if weights is None else int(weights.sum())
+        return ProfileSummary(rows, classes, columns, sample)
 
     def describe(self, summary: ProfileSummary) -> dict[str, Any]:
         """The profile, in JSON's types. Each `approximate` names the figures that are."""
@@ -124,7 +131,7 @@ class Profiler:
         }
 
     def _is_quantity(self, column: Column) -> bool:
-        return column.role != "label" or self.schema.task == "regression"
+        return not column.trials and (column.role != "label" or self.schema.task == "regression")
 
     def _labels(self, table: pa.Table) -> np.ndarray:
         if self.schema.label is None or self.schema.task == "regression":
@@ -135,11 +142,18 @@ class Profiler:
         binary = self.schema.label is not None and self.schema.task == "binary"
         return self._labels(table) == 1 if binary else None
 
-    def _category(self, column: Column, cells: Any, clicked: np.ndarray | None) -> Tokens:
+    def _category(
+        self, column: Column, cells: Any, clicked: np.ndarray | None, weights: Any
+    ) -> Tokens:
         filled = (pc.list_value_length if column.many else pc.binary_length)(cells).to_numpy()
         missing = len(cells) - int(np.count_nonzero(filled))
         tokens, clicked = _tokens(cells, clicked)
         hashes, watched = self.hasher(column.name, tokens), self.watched[column.name]
+        if weights is not None:
+            missing, weights = int(weights[filled == 0].sum()), _tokens(cells, weights)[1]
+            places = pc.index_in(hashes, pa.array(watched)).fill_null(len(watched)).to_numpy()
+            sums = [np.bincount(places, w, len(watched) + 1) for w in (weights, weights * clicked)]
+            return Tokens(missing, DistinctSketch.of(np.sort(hashes)), np.array(sums, int)[:, :-1])
         # Sorting is vectorised, and several times faster than a hash table.
         ordered = np.sort(hashes)
         of_clicks = hashes[:0] if clicked is None else np.sort(hashes.compress(clicked))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -23,8 +23,9 @@ class Spread:
     most: float
 
     @classmethod
-    def of(cls, values: np.ndarray) -> Self:
-        return cls(Moments.of(values), values.min(initial=math.inf), values.max(initial=-math.inf))
+    def of(cls, values: np.ndarray, weights: np.ndarray | None = None) -> Self:
+        ends = values.min(initial=math.inf), values.max(initial=-math.inf)
+        return cls(Moments.of(values, weights), *ends)
 
     def merge(self, other: Self) -> Self:
         ends = min(self.least, other.least), max(self.most, other.most)
@@ -71,8 +72,10 @@ class TableSample:
     most: int
 
     @classmethod
-    def of(cls, table: pa.Table, rate: float, most: int, seed: list[int]) -> Self:
-        return cls(table, np.random.default_rng(seed).random(len(table)), 1.0, most)._below(rate)
+    def of(cls, table: pa.Table, rate: float, most: int, seed: list[int], odds: Any = 1) -> Self:
+        """`odds`, of at most 1, multiply each row's chance."""
+        draws = np.random.default_rng(seed).random(len(table)) / odds
+        return cls(table, draws, 1.0, most)._below(rate)
 
     def merge(self, other: Self) -> Self:
         rate = min(self.rate, other.rate)

@@ -7,6 +7,7 @@ from typing import Any
 import tomli_w
 from pydantic import Field, PrivateAttr
 
+from ctr_dask.settings.clicks import ClickSettings
 from ctr_dask.settings.cluster import ClusterSettings
 from ctr_dask.settings.features import FeatureSettings
 from ctr_dask.settings.input import ColumnSettings, InputSettings
@@ -31,6 +32,7 @@ class Settings(Section):
     )
     input: InputSettings = Field(default_factory=InputSettings)
     columns: ColumnSettings = Field(default_factory=ColumnSettings)
+    clicks: ClickSettings = Field(default_factory=ClickSettings)
     split: SplitSettings = Field(default_factory=SplitSettings)
     features: FeatureSettings = Field(default_factory=FeatureSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)

@@ -121,6 +121,9 @@ class ColumnSettings(Section):
         default=(), description="Columns that stay features even if they give the label away."
     )
     weight: Text | None = Field(default=None, description="The column of row weights.")
+    trials: Text | None = Field(
+        default=None, description="For rows of counts: the impressions that had the label's clicks."
+    )
     time_format: str | None = Field(
         default=None,
         description='How times are written: a pattern such as "%d/%m/%Y %H:%M", "iso", '

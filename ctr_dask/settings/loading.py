@@ -20,6 +20,9 @@ from ctr_dask.settings import Origin, Settings
 SHORTCUTS = {
     "model": "model.name",
     "label": "columns.label",
+    "trials": "columns.trials",
+    "clicks": "clicks.data",
+    "on": "clicks.on",
     "rows": "input.rows",
     "blocksize": "input.blocksize",
     "workers": "cluster.workers",

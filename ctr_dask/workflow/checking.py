@@ -3,14 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from ctr_dask.checks.copies import common_share, find_copies
-from ctr_dask.checks.leaks import find_leaks
+from ctr_dask.checks.leaks import Leak, find_leaks
 from ctr_dask.checks.shifts import find_lost_clicks, find_shifts
 from ctr_dask.checks.sketch import Sketch
+from ctr_dask.checks.totals import find_totals
 from ctr_dask.dataset.dataset import Dataset
 from ctr_dask.dataset.filters import picked
 from ctr_dask.errors import InputError
 from ctr_dask.features.rows import Rows
+from ctr_dask.logs.cells import to_numbers
+from ctr_dask.logs.log import Log
 from ctr_dask.logs.names import find_name
 from ctr_dask.metrics.results import Metrics, Shift
 from ctr_dask.predictor import Predictor
@@ -19,6 +25,7 @@ from ctr_dask.settings import Settings
 from ctr_dask.training.problem import Problem
 
 MOST_NAMED = 6
+COUNTED_ROWS = 50_000
 
 
 def check_columns(problem: Problem, earlier: Predictor | None) -> list[str]:
@@ -74,7 +81,9 @@ def _refuse_leaks(problem: Problem) -> None:
     settings, train = problem.settings, problem.train.downsampled(1)
     args = problem.encoding, train.encoded.values(), settings.train.logged_nonclicks
     kept = settings.columns.keep
-    found = train.on_sample("statistics", find_leaks, *args)
+    totals = {leak.column: leak for leak in _totals(train.source.log)}
+    others = train.on_sample("statistics", find_leaks, *args)
+    found = [*totals.values(), *(leak for leak in others if leak.column not in totals)]
     if not (leaks := [leak for leak in found if not find_name(leak.column, kept)]):
         return
     names = ",".join(leak.column for leak in leaks)
@@ -86,6 +95,22 @@ def _refuse_leaks(problem: Problem) -> None:
         f"beforehand, say so with --set columns.keep={names}."
         + "".join(f" If it holds row weights, use --set columns.weight={w}." for w in weights[:1])
     )
+
+
+def _totals(log: Log) -> list[Leak]:
+    """The leaks that show only in rows of counts, as they are stored."""
+    if log.counts is None:
+        return []
+    stored, plain = [piece.stored() for piece in log.pieces], log.schema.named("number", "category")
+    first = log.counts.first_rows(stored, log.reading.only(plain), COUNTED_ROWS)
+    columns = {}
+    for name in plain:
+        cells = first[name]
+        if cells.type == pa.string():  # A rate may be written as 0.52%.
+            cells = to_numbers(pc.utf8_rtrim(cells, "% "), log.reading.decimal)
+        if cells.type == pa.float64():
+            columns[name] = cells.to_numpy()
+    return list(find_totals(columns, *(first[name].to_numpy() for name in log.counts.names)))
 
 
 def refuse_broken(

@@ -1,7 +1,7 @@
 """Setting up a training job: from data and settings to encoded, split and checked rows."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -29,7 +29,6 @@ from ctr_dask.features.encoding import Encoding
 from ctr_dask.logs.faults import NotANumberError
 from ctr_dask.logs.finding import check_given_once
 from ctr_dask.logs.log import Log
-from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.schema import Column, Schema, Task
 from ctr_dask.logs.text.lines import IrregularLinesError
 from ctr_dask.report.terminal import print_roles
@@ -42,11 +41,13 @@ from ctr_dask.training.memory import Extent
 from ctr_dask.training.problem import Problem
 from ctr_dask.workflow.checking import check_columns, refuse_copies
 from ctr_dask.workflow.continuing import Earlier
+from ctr_dask.workflow.joining import check_matching
 from ctr_dask.workflow.logs import (
     check_skipped,
     check_task,
     check_writes,
     open_for_model,
+    open_with,
     reaching,
     session_for,
     skipped_line,
@@ -188,7 +189,9 @@ def _start(request: Request, stack: ExitStack) -> Job:
         settings = load_settings(settings, {"train.shards": sum(session.workers().values())})
     encoded = [encoded_log(session, logs[0], encoding, settings, direct)]
     encoded += [StoredLog(session, each, encoding) for each in logs[1:]]
+    matching = check_matching(session, logs, settings)
     job = _split(replace(request, settings=settings), encoded)
+    job.notes.extend(each.describe() for each in (matching, logs[0].counts) if each)
     if encoded[0].sketched:
         job.check_copies()
     elif not job.problem.checkpoint.fits():
@@ -203,14 +206,16 @@ def _open_logs(request: Request) -> tuple[Encoding, list[Log], list[Column]]:
     """How to encode, the training log and any of validation, and the columns still in doubt."""
     data, settings = request.data, request.settings
     schema = request.earlier.predictor.schema if request.earlier else None
-    log = open_log(data, settings.input, settings.columns, task=request.task, schema=schema)
+    log = open_with(data, settings, request.task, schema=schema)
     if request.resume and Checkpoint(request.out).is_verbatim():
         columns = tuple(replace(column, verbatim=True) for column in log.schema.columns)
         log = open_for_model(data, settings, replace(log.schema, columns=columns))
     encoding = _encoding(request, log.schema)
     doubted = doubted_columns(log, encoding, settings)
     ids = [column.name for column in doubted if column.role == "id"]
-    logs = [_open(data, settings, encoding, ids) if ids or _extra(encoding) else log]
+    if extra := [*_extra(encoding), *ids]:
+        log = open_for_model(data, settings, log.schema, extra=extra, choosing=schema is None)
+    logs = [log]
     if request.validation is not None:
         logs.append(_open(request.validation, settings, encoding))
     return encoding, logs, doubted
@@ -237,8 +242,8 @@ def _extra(encoding: Encoding) -> list[str]:
     return [name for name in unread if name in (*encoding.keys, encoding.group)]
 
 
-def _open(data: Any, settings: Settings, encoding: Encoding, ids: Sequence[str] = ()) -> Log:
-    return open_for_model(data, settings, encoding.schema, extra=[*_extra(encoding), *ids])
+def _open(data: Any, settings: Settings, encoding: Encoding) -> Log:
+    return open_for_model(data, settings, encoding.schema, extra=_extra(encoding))
 
 
 def _parts(request: Request, log: EncodedLog) -> tuple[Dataset, Dataset | None, Dataset | None]:

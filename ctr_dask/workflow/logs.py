@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +21,7 @@ from ctr_dask.logs.pieces import BadRow, Batch, write_bad_rows
 from ctr_dask.logs.schema import Schema, Task
 from ctr_dask.logs.tables import lent
 from ctr_dask.settings import Settings
+from ctr_dask.workflow.joining import check_matching, sending_clicks
 
 
 def check_task(settings: Settings, task: Task) -> None:
@@ -36,17 +37,22 @@ def check_task(settings: Settings, task: Task) -> None:
             raise InputError(f"{name} is for click models, and this is a {task} model.")
 
 
+def open_with(data: Any, settings: Settings, task: Task, **options: Any) -> Log:
+    """Open a log as all the tables of `settings` describe it."""
+    tables = settings.input, settings.columns
+    return open_log(data, *tables, task=task, clicks=settings.clicks, **options)
+
+
 def open_for_model(data: Any, settings: Settings, schema: Schema, **options: Any) -> Log:
     """Open a log whose columns are matched to those of `schema`, not guessed."""
-    return open_log(
-        data, settings.input, settings.columns, task=schema.task, schema=schema, **options
-    )
+    return open_with(data, settings, schema.task, schema=schema, **options)
 
 
 def check_writes(logs: Sequence[Log], settings: Settings, paths: Sequence[Path] = ()) -> None:
     """Refuse to write `paths`, or the performance report, over anything that the job reads."""
     # The last link of a chained URL is the file on disk.
-    urls = (file.url.rpartition("::")[2] for log in logs for file in log.files)
+    read: list[Any] = [*logs, *(log.clicks for log in logs if log.clicks)]
+    urls = (file.url.rpartition("::")[2] for log in read for file in log.files)
     inputs: list[str | Path] = [url.removeprefix("file://") for url in urls]
     for config in settings.read_from:
         # A run may be repeated from the settings that it wrote, and then writes them again.
@@ -65,7 +71,8 @@ def session_for(logs: Sequence[Log], settings: Settings) -> Iterator[Session]:
     # The loans outlast the session, whose last tasks may still be running.
     with ExitStack() as loans, open_session(settings.cluster) as session:
         loans.enter_context(reaching(session, logs, settings))
-        yield session
+        with sending_clicks(session, logs):
+            yield session
 
 
 def reaching(
@@ -89,7 +96,8 @@ def summarise_log(
 ) -> tuple[Any, dict[str, Any]]:
     """Merge the summaries `func(table, *args)` of a log's batches, in one parallel pass.
 
-    Also gives, if bad rows are to be skipped, their count and the side file that holds them.
+    Also gives, if bad rows are to be skipped, their count and the side file that holds them;
+    and if clicks were `joined`, how they matched.
 
     Parameters
     ----------
@@ -97,7 +105,7 @@ def summarise_log(
         Gets each piece's summary and bad rows, in this process and in the log's order. What it
         gives is merged instead.
     """
-    log = log.bundled()
+    log, whole = log.bundled(), log
     if log.reading.skip:
         check_writes([log], settings, [Path(SKIPPED_FILE)])
     with session_for([log], settings) as session:
@@ -116,10 +124,12 @@ def summarise_log(
             else:
                 pieces = map(tasks.fetch, leaves(progress))
                 summary, tally = reduce(merge_all, ([in_order(s, t.skipped), t] for s, t in pieces))
+        matching = check_matching(session, [whole], settings)
     if not tally.rows:
         raise InputError(f"{log.name} has no rows that can be used.")
     check_skipping(log.name, (row.click for row in tally.skipped), tally.rows, tally.clicks)
-    return summary, note_skipped(settings, tally.skipped, Path(SKIPPED_FILE))
+    joined = {"joined": asdict(matching)} if matching else {}
+    return summary, note_skipped(settings, tally.skipped, Path(SKIPPED_FILE)) | joined
 
 
 def check_skipped(whole: Dataset) -> None:

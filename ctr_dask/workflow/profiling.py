@@ -9,13 +9,12 @@ from typing import Any
 from ctr_dask.common.atomic import replacing
 from ctr_dask.families.registry import family_named
 from ctr_dask.features.hashing import hash_tokens
-from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.schema import Task
 from ctr_dask.profiling.profiler import Profiler, collisions
 from ctr_dask.report.profile import render_profile
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import Config, load_settings
-from ctr_dask.workflow.logs import check_writes, summarise_log
+from ctr_dask.workflow.logs import check_writes, open_with, summarise_log
 from ctr_dask.workflow.retyping import with_late_codes
 
 HEAD_ROWS = 10_000
@@ -39,7 +38,7 @@ def profile(
     dict
         `rows`, `classes`, `click_rate`, the `columns` by name, those `unused`, and the hash
         `collisions` to expect. Each `approximate` lists the figures beside it that are estimates.
-        Rows count alike, whatever their weight.
+        Rows count alike, whatever their weight; for rows of counts, impressions do.
     """
     settings = load_settings(config, options)
     task = family_named(settings.model.name).task
@@ -49,12 +48,13 @@ def profile(
 def _profile(
     data: Any, out: str | os.PathLike[str] | None, task: Task, settings: Settings
 ) -> dict[str, Any]:
-    log = open_log(data, settings.input, settings.columns, task=task, need_label=None)
+    log = open_with(data, settings, task, need_label=None)
     if out is not None:
         check_writes([log], settings, [Path(out)])
     schema = replace(log.schema, columns=log.columns)
     n_rows = sum(piece.estimated_rows for piece in log.pieces)
     profiler = Profiler.plan(schema, log.head(HEAD_ROWS), n_rows, hash_tokens, settings.seed)
+    profiler = replace(profiler, heaviest=max(log.counts.sizes)) if log.counts else profiler
     summary, skipped = summarise_log(log, settings, "profile", profiler.summarise)
     found = profiler.describe(summary)
     unused = {c.name: c.role for c in log.schema.columns if c.role in ("id", "ignored")}

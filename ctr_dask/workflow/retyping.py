@@ -15,7 +15,7 @@ from ctr_dask.logs.faults import NotANumberError
 from ctr_dask.logs.formats import open_source
 from ctr_dask.logs.keyed.pieces import KeyedPiece, LateKeysError
 from ctr_dask.logs.names import find_name
-from ctr_dask.logs.opening import first_rows, open_log
+from ctr_dask.logs.opening import first_rows
 from ctr_dask.logs.roles import FEW_VALUES
 from ctr_dask.logs.samples import filled
 from ctr_dask.logs.schema import Task
@@ -24,7 +24,7 @@ from ctr_dask.scoring.values import FrequentValues
 from ctr_dask.settings import Settings
 from ctr_dask.settings.input import ColumnSettings
 from ctr_dask.settings.loading import load_settings
-from ctr_dask.workflow.logs import summarise_log
+from ctr_dask.workflow.logs import open_with, summarise_log
 
 Result = TypeVar("Result")
 
@@ -71,12 +71,12 @@ def _as_category(settings: Settings, name: str) -> Settings:
 def _holds_codes(data: Any, settings: Settings, task: Task, name: str) -> bool:
     if find_name(name, settings.columns.numbers + settings.columns.categories):
         return False
-    log = open_log(data, settings.input, settings.columns, task=task, need_label=None)
+    log = open_with(data, settings, task, need_label=None)
     if log.schema[name].role == "category":
         # Only the pilot took it for numbers. If the first rows had values, their guess stands.
         return len(filled(log.head(SAMPLE_ROWS)[name])) > 0
     changed = _as_category(settings, name)
-    log = open_log(data, changed.input, changed.columns, task=task, need_label=None)
+    log = open_with(data, changed, task, need_label=None)
     if {*COUNTS, *TOKENS} <= {column.name for column in log.schema.columns}:
         return False
     first = cells.to_numbers(log.head(SAMPLE_ROWS)[name], log.reading.decimal, None).drop_null()

@@ -25,14 +25,20 @@ from ctr_dask.logs.faults import count_clicks
 from ctr_dask.logs.files import CODECS
 from ctr_dask.logs.frames import Reading
 from ctr_dask.logs.log import Log
-from ctr_dask.logs.opening import open_log
 from ctr_dask.logs.pieces import BadRow, Batch, Piece
 from ctr_dask.logs.schema import Schema, Task
 from ctr_dask.logs.source import SAMPLE_ROWS
 from ctr_dask.logs.writing import Files, TextFiles
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import Config, load_settings
-from ctr_dask.workflow.logs import check_writes, open_for_model, session_for, skipped_line
+from ctr_dask.workflow.joining import check_matching
+from ctr_dask.workflow.logs import (
+    check_writes,
+    open_for_model,
+    open_with,
+    session_for,
+    skipped_line,
+)
 from ctr_dask.workflow.retyping import with_late_codes
 from ctr_dask.workflow.writing import Share, drafts_of, local_path, write_in_order
 
@@ -98,13 +104,14 @@ def _write_split(data: Any, folder: Path, task: Task, settings: Settings) -> Spl
         )
         work, finish = _plan(session, log, divider, plain)
         rows, skipped = write_in_order(session, "split", log, work, files, drafts[-1], finish)
+        check_matching(session, [log], settings)
     counts = dict(zip(PART_NAMES, rows, strict=True))
     return SplitFiles(paths[0], paths[1], paths[2], counts, skipped, side_file if skipped else None)
 
 
 def _open(data: Any, task: Task, settings: Settings) -> tuple[Log, tuple[str, ...], str | None]:
     """The log, and its key and time columns. It finds the same rows bad as `run` does."""
-    opened = partial(open_log, data, settings.input, settings.columns, task=task)
+    opened = partial(open_with, data, settings, task)
     log = opened(need_label=None)
     if log.schema.label is None:
         with suppress(InputError):  # The label that `run` would guess, if it bears reading as one.

@@ -1,0 +1,1 @@
+"""Labelled impressions from logs that hold something else: counts, or no labels at all."""
