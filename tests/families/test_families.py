@@ -70,7 +70,7 @@ def test_an_estimator_that_is_not_linear_is_not_scored_by_its_coef(tmp_path):
 
 
 def test_an_estimator_that_is_linear_is_saved(tmp_path):
-    frame = either_but_not_both().assign(click=lambda rows: rows.click | (rows.a == "x"))
+    frame = either_but_not_both()
     result = run(frame, tmp_path, model=SGDClassifier("log_loss", alpha=0.01), **UNCROSSED)
     assert list(load_predictor(tmp_path).predict(frame)) == list(result.predictor.predict(frame))
 
