@@ -27,7 +27,7 @@ from ctr_dask.common.threads import shared
 __all__ = ["LoopRunner", "dashboard_link"]
 
 LOOPBACK = "127.0.0.1"
-PARENT_VARIABLE = "__DASK_PARENT_PID"  # A nanny leaves it in this process's environment.
+PARENT_VARIABLES = "DASK_PARENT", "__DASK_PARENT_PID"  # A nanny leaves one in our environment.
 
 
 def assume_loopback() -> None:

@@ -137,7 +137,7 @@ async def _stop(servers: list[Any]) -> None:
 def _nanny_environment_restored() -> Iterator[None]:
     """A nanny passes variables to its child by setting them in this process."""
     names = {*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"}
-    unset = {*names, internals.PARENT_VARIABLE} - set(os.environ)
+    unset = {*names, *internals.PARENT_VARIABLES} - set(os.environ)
     try:
         yield
     finally:

@@ -63,9 +63,10 @@ def choose_time_format(
     if len(fitting) == 1 or (fitting and first.isdigit()):
         return fitting[-1] if len(first) == 10 else fitting[0]
     if fitting or sure:
+        ways = (f"--set columns.time_format='{form}'" for form in fitting or ["%d/%m/%Y"])
         raise InputError(
             f"{where}: cannot tell how the times in column {name!r}, such as {first!r}, are "
-            f"written. Say how, as in --set columns.time_format='{[*fitting, '%d/%m/%Y'][0]}'."
+            f"written. Say how, as in {' or '.join(ways)}."
         )
     return None
 

@@ -83,7 +83,7 @@ class Learner:
     def allocate(self, n_columns: int, weight: float = 0) -> None:
         """Have the estimator make its weights, by a row that holds nothing."""
         nothing = csr_matrix((1, n_columns), dtype=np.float32)
-        if not learned_arrays(self.estimator):
+        if not any(name.endswith("_") for name in learned_arrays(self.estimator)):
             self.partial_fit(Block(nothing, np.zeros(1, np.int32), np.full(1, weight, np.float32)))
 
     def partial_fit(self, block: Block) -> None:

@@ -54,11 +54,15 @@ def test_no_other_file_reaches_into_dask():
         (Nanny, "await self.instantiate()"),
         (Worker, "self.start_http_server("),
         (BatchedSend, "self.interval"),
-        (distributed.proctitle, internals.PARENT_VARIABLE),
     ],
 )
 def test_what_is_overridden_is_still_used(owner, text):
     assert text in inspect.getsource(owner)
+
+
+def test_the_variable_that_a_nanny_leaves_is_known():
+    source = inspect.getsource(distributed.proctitle)
+    assert any(f'"{name}"' in source for name in internals.PARENT_VARIABLES)
 
 
 def test_the_address_in_this_process_is_loopback(session):

@@ -46,6 +46,7 @@ def test_a_large_row_group_is_never_held_whole(tmp_path):
 
 
 def test_split_takes_string_views(tmp_path):
+    pytest.importorskip("pyarrow", "21")  # Earlier ones cannot write such a file.
     sites = pa.array(["a", "b", "c", "d"] * 25, pa.string_view())
     tags = pa.array([["x"], []] * 50, pa.list_(pa.string_view()))
     table = pa.table({"label": [0, 1] * 50, "site": sites, "tags": tags})
