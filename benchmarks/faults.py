@@ -141,7 +141,10 @@ class Watched:
 
 def differences(first: Path, second: Path) -> list[str]:
     """What differs between two folders of results. Sums of metrics may differ by rounding."""
-    names = [sorted(path.name for path in folder.iterdir()) for folder in (first, second)]
+    names = [
+        sorted({path.name for path in folder.iterdir()} - {".versions"})
+        for folder in (first, second)
+    ]
     if names[0] != names[1]:
         return [f"files {names[0]} and {names[1]}"]
     archives = (name for name in names[0] if name.endswith(".ctr"))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # For type checkers and the import contract, which run nothin
     from ctr_dask.predictor import load_predictor as load_predictor
     from ctr_dask.settings import Settings as Settings
     from ctr_dask.settings.loading import load_settings as load_settings
+    from ctr_dask.workflow.backtesting import backtest as backtest
     from ctr_dask.workflow.comparing import compare as compare
     from ctr_dask.workflow.evaluation import Evaluate_predictor as Evaluate_predictor
     from ctr_dask.workflow.evaluation import evaluate_predictor as evaluate_predictor
@@ -27,6 +28,8 @@ if TYPE_CHECKING:  # For type checkers and the import contract, which run nothin
     from ctr_dask.workflow.splitting import create_split as create_split
     from ctr_dask.workflow.tuning import cross_validate as cross_validate
     from ctr_dask.workflow.tuning import tune as tune
+    from ctr_dask.workflow.versions import history as history
+    from ctr_dask.workflow.versions import rollback as rollback
 else:
     __all__, __getattr__ = lazy_exports(
         __name__,
@@ -40,6 +43,7 @@ else:
             "predictor": ["Predictor", "load_predictor"],
             "settings": ["Settings"],
             "settings.loading": ["load_settings"],
+            "workflow.backtesting": ["backtest"],
             "workflow.comparing": ["compare"],
             "workflow.evaluation": ["Evaluate_predictor", "evaluate_predictor"],
             "workflow.exporting": ["export"],
@@ -48,5 +52,6 @@ else:
             "workflow.profiling": ["profile"],
             "workflow.splitting": ["create_split"],
             "workflow.tuning": ["cross_validate", "tune"],
+            "workflow.versions": ["history", "rollback"],
         },
     )

@@ -134,7 +134,55 @@ def train(
 
     held_out = list(validation) or None
     predictor = out_of_core_training(data, held_out, settings, out=out, start=start, resume=resume)
-    _show(predictor.results, data, out)
+    if predictor.results.get("already_learned"):
+        click.echo(f"The model has already learned these rows, and stays as it is in {out}.")
+    else:
+        _show(predictor.results, data, out)
+
+
+@cli.command("backtest")
+@DATA
+@out_option("DIR", "The folder for the metrics and the report.")
+@click.option("--every", metavar="LENGTH", help="A period: 1d (the default), 6h, 1w, or file.")
+@click.option("--last", type=click.IntRange(1), metavar="N", help="Score only the last N periods.")
+@click.option(
+    "--retrain",
+    type=click.IntRange(0),
+    default=1,
+    metavar="N",
+    help="Also retrain for the last N (1).",
+)
+@AS_JSON
+@with_settings({name: spec for name, spec in TRAINING.items() if name != "refit"}, READING)
+def backtest_command(data: list[str], out: Path, as_json: bool, settings: Any, **how: Any) -> None:
+    """Go through a log in time order: score a period, then learn it."""
+    from ctr_dask.report.backtest import print_backtest
+    from ctr_dask.workflow.backtesting import backtest
+
+    found = backtest(data, out, settings, **how)
+    (_print_json if as_json else print_backtest)(found.metrics)
+    click.echo(f"Report: {found.report}", err=as_json)
+
+
+@cli.command("history")
+@MODEL
+@AS_JSON
+def history_command(model_dir: str, as_json: bool) -> None:
+    """List the versions of the model in a folder."""
+    from ctr_dask.report.history import print_history
+    from ctr_dask.workflow.versions import history
+
+    (_print_json if as_json else print_history)(history(model_dir))
+
+
+@cli.command("rollback")
+@MODEL
+@click.option("--to", type=int, metavar="VERSION", help="By default, the one last replaced.")
+def rollback_command(model_dir: str, to: int | None) -> None:
+    """Make an earlier version of the model current again, with its training state."""
+    from ctr_dask.workflow.versions import rollback
+
+    click.echo(f"{model_dir} now holds version {rollback(model_dir, to)['version']}.")
 
 
 @cli.command()
@@ -269,7 +317,7 @@ def _print_judgement(print_tables: Callable[[Any], None], result: Any, as_json: 
         click.echo(skipped_line(result["skipped"], result["skipped_file"], "left out"))
 
 
-def _print_json(result: dict[str, Any]) -> None:
+def _print_json(result: Any) -> None:
     click.echo(json.dumps(result, indent=1))
 
 

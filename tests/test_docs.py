@@ -49,7 +49,8 @@ def examples(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+# test_nightly.py runs its own page.
+@pytest.mark.parametrize("page", [p for p in PAGES if p.stem != "nightly"], ids=lambda p: p.name)
 def test_examples_run(page, examples, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(examples, tmp_path / "work"))
     names = {}

@@ -104,6 +104,9 @@ class LearnedLogs:
         older = (log.thinned(FEW_CONTENTS) for log in both[:-LATEST_LOGS])
         return type(self)((*older, *both[-LATEST_LOGS:]))
 
+    def __contains__(self, checksum: int) -> bool:
+        return any(checksum in log.checksums for log in self.logs)
+
     def overlap(self, sample: ContentSample) -> Overlap:
         """How much of the log that this is a sample of has been learned."""
         for log in self.logs:

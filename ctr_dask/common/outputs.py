@@ -17,15 +17,15 @@ SETTINGS_FILE = "settings.toml"
 SKIPPED_FILE = "skipped-rows.csv"
 STATE_FILE = "state.ctr"
 MODEL_FILE = "model.ctr"
-# In the order of writing: a retry of `--from` takes a new state to mean that all is in place.
+# In the order of writing: a new model means that all is in place.
 RESULT_FILES = (
     SKIPPED_FILE,
     BEST_FILE,
     REPORT_FILE,
     METRICS_FILE,
     SETTINGS_FILE,
-    MODEL_FILE,
     STATE_FILE,
+    MODEL_FILE,
 )
 UNMISTAKABLE = re.compile(
     rf"(model|state|checkpoint.*)\.ctr|(.*\.)?{SKIPPED_FILE}|piece-[0-9a-f]{{32}}\.\w+"

@@ -53,6 +53,7 @@ class EncodedLog(ABC):
 
     n_rows: int
     n_skipped = 0
+    checksums: Sequence[int] = ()  # Of each of its files, as in a `ContentSample`, if known.
     sketched = True  # Whether all rows have been seen, so that the `sketch` costs nothing.
 
     def __init__(self, session: Session, log: Log, encoding: Encoding) -> None:
@@ -63,6 +64,10 @@ class EncodedLog(ABC):
     @abstractmethod
     def sketch(self) -> Sketch:
         """The summary of all rows that the checks need."""
+
+    def entire(self) -> "EncodedLog":
+        """The log that this is a part of, or else itself."""
+        return self
 
     def hold_out(self, rule: Parts) -> None:  # noqa: B027
         """Say which rows will be scored, once the count of rows has settled the split."""

@@ -81,7 +81,7 @@ class Splitter:
             tested = positions >= self.total - round(self.total * test)
             return np.where(tested, TEST, held_out).astype(np.uint8)
         hashes = self.hashes(positions, keys, SPLITTING)
-        if moments is None:
+        if moments is None or settings.by == "row":
             kept = among_first(hashes, train).view(np.uint8)
             return TEST - kept - among_first(hashes, 1 - test).view(np.uint8)
         first, second = self.found or map(

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from itertools import accumulate, zip_longest
+from itertools import accumulate, pairwise, zip_longest
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from ctr_dask.dataset.store import Manifest, Span
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.rows import Rows
+from ctr_dask.logs.files import File
 from ctr_dask.logs.log import Log
 
 SMALLEST_TASK, LARGEST_TASK = 1 << 16, 1 << 21
@@ -159,6 +160,14 @@ class StoredLog(EncodedLog):
                 spans[self.homes[number]].append(span)
                 start = end
         return [WorkerRanges(home, self.place, self.encoding.dtype, spans[home]) for home in spans]
+
+    def files(self) -> dict[File, tuple[int, int]]:
+        """The (start, stop) of each file that has rows; nothing, if pieces join several files."""
+        found: dict[Any, tuple[int, int]] = {}
+        for piece, (start, stop) in zip(self.log.pieces, pairwise(self.firsts), strict=True):
+            if start < stop:
+                found[piece.origin] = found.get(piece.origin, (start,))[0], stop
+        return {} if None in found else found
 
     def values(self) -> dict[str, list[str]]:
         return self.sketch.tokens()

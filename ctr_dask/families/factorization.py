@@ -6,11 +6,15 @@ import numpy as np
 
 from ctr_dask import models
 from ctr_dask.families.online import NEAR, AdaGrad, Online, TableMerger
+from ctr_dask.features.matrix import Featurizer
+from ctr_dask.features.rows import Rows
 from ctr_dask.settings import Settings
 from ctr_dask.settings.tune import Range
 from ctr_dask.training.family import Params, Streaming
+from ctr_dask.training.learner import Learner
 from ctr_dask.training.memory import Extent
 from ctr_dask.training.parallel.kernels import put_rows
+from ctr_dask.training.problem import Problem
 from ctr_dask.training.statistics import TrainingStatistics
 
 FEWEST_ROWS = 20  # In which a column must occur to learn a vector of its own.
@@ -65,6 +69,18 @@ class FM(Online):
         estimator.n_fields = statistics.featurizer.n_fields
         estimator.n_lists = statistics.featurizer.n_lists
 
+    def learn_on(self, learner: Learner, problem: Problem, statistics: TrainingStatistics) -> None:
+        """Tokens that have become frequent get vectors, from the rarest owners if none is free."""
+        estimator, counts = learner.estimator, statistics.live_counts()
+        field_of = np.where(estimator.owners_ >= 0, 0, -1)
+        seen, fields = problem.train.on_sample("statistics", _fields, statistics.featurizer)
+        frequent = (counts[seen] >= FEWEST_ROWS) & (fields < estimator.n_fields_)
+        field_of[seen[frequent]] = fields[frequent]
+        columns = np.flatnonzero(field_of >= 0)
+        columns = columns[np.argsort(-counts[columns], kind="stable")]
+        columns = columns[: problem.settings.features.factor_slots]
+        estimator.reassign_vectors(columns, field_of[columns])
+
     def model_bytes(self, estimator: Any, n_columns: int, outputs: int) -> int:
         vectors = len(estimator.factor_columns) * self.vectors_a_column(estimator)
         return 12 * n_columns + 4 * vectors * (estimator.factors + 1)
@@ -94,3 +110,15 @@ class FFM(FM):
 
 def _vector_rows(whole: Any, owners: np.ndarray) -> np.ndarray:
     return np.append(np.arange(whole.n_fields_, dtype=np.int32), owners[owners >= 0])
+
+
+def _fields(sample: Rows, featurizer: Featurizer) -> tuple[np.ndarray, np.ndarray]:
+    """The columns in which these rows have values, and the field of each, or one past the last."""
+    field_of = np.full(featurizer.n_columns, -1, np.int16)
+    for indptr, indices, _ in featurizer.matrices(sample, np.arange(len(sample))):
+        starts = np.repeat(indptr[:-1], np.diff(indptr))
+        ends = np.append(0, np.cumsum(indices >= featurizer.list_ends.start))
+        places = np.arange(len(indices)) - starts
+        field_of[indices] = np.minimum(places, featurizer.n_fields) + ends[:-1] - ends[starts]
+    columns = np.flatnonzero(field_of >= 0)
+    return columns, field_of[columns]

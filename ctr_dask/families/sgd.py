@@ -15,6 +15,7 @@ from ctr_dask.training.family import USUAL_WIDTH, Params, Space, Streaming
 from ctr_dask.training.learner import Learner
 from ctr_dask.training.parallel.kernels import square_sums
 from ctr_dask.training.parallel.merging import Delta, LinearMerger
+from ctr_dask.training.problem import Problem
 from ctr_dask.training.recipe import Block, Recipe
 from ctr_dask.training.statistics import TrainingStatistics
 
@@ -131,6 +132,13 @@ class SGD(Streaming):
             learner.allocate(len(statistics.counts), weight=1)
             estimator.intercept_[:] = np.log(max(prior[1], 1e-9) / max(prior[0], 1e-9))
         return learner
+
+    def learn_on(self, learner: Learner, problem: Problem, statistics: TrainingStatistics) -> None:
+        """The rate falls as it would over the last rows of one pass, and does not start anew."""
+        assert problem.start is not None
+        done = problem.start.rows / (problem.start.rows + statistics.rows)
+        learner.incremental.estimator.eta0 *= learner.rate_decay**done
+        learner.rate_decay **= 1 - done
 
     def scorer(self, learner: Learner, recipe: Recipe) -> Scorer:
         return recipe.scorer(learner.estimator.coef_, learner.estimator.intercept_)

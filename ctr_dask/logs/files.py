@@ -165,6 +165,20 @@ def forget(stream: IO[bytes], start: int, stop: int) -> None:
             os.posix_fadvise(stream.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
 
 
+def short_names(names: list[str]) -> list[str]:
+    """Files' names without the folder that they share.
+
+    Examples
+    --------
+    >>> short_names(["/logs/1/a.csv", "/logs/2/a.csv"]), short_names(["logs/day=3/a.csv"])
+    (['1/a.csv', '2/a.csv'], ['day=3/a.csv'])
+    """
+    folder = os.path.commonprefix(names).rpartition("/")[0]  # noqa: RUF071 (they may be URLs)
+    while "=" in os.path.basename(folder):
+        folder = os.path.dirname(folder)
+    return [name.removeprefix(folder).lstrip("/") for name in names]
+
+
 def natural_order(name: str) -> list[Any]:
     """A sort key that puts day_2 before day_10."""
     return [int(part) if odd % 2 else part for odd, part in enumerate(re.split("([0-9]+)", name))]

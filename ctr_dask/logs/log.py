@@ -25,6 +25,8 @@ from ctr_dask.logs.source import first_batches
 from ctr_dask.logs.tables import MemoryPiece
 from ctr_dask.logs.writing import Files
 
+MOST_FILES_APART = 2000
+
 
 @dataclass(frozen=True)
 class Log:
@@ -46,6 +48,8 @@ class Log:
         Empty for rows in memory.
     guessed, declared : tuple of str
         The columns whose roles rest on the first rows, and those whose types are for categories.
+    unknown : tuple of str
+        The columns that a given schema does not have, and that no setting ignores.
     counts, clicks
         How its rows were made from rows of counts, or the log of clicks that labels them.
     """
@@ -60,6 +64,7 @@ class Log:
     blocksize: int
     guessed: tuple[str, ...] = ()
     declared: tuple[str, ...] = ()
+    unknown: tuple[str, ...] = ()
     counts: Counts | None = None
     clicks: ClickLog | None = field(default=None, repr=False)
 
@@ -78,6 +83,10 @@ class Log:
         return (
             replace(self, pieces=bundle(self.pieces, self.blocksize // 4)) if self.files else self
         )
+
+    def by_file(self) -> "Log":
+        """The same log, which is not `bundled` across its files unless they are very many."""
+        return replace(self, blocksize=0) if len(self.files) <= MOST_FILES_APART else self
 
     def head(self, n: int = 5) -> pa.Table:
         """The first `n` rows, less any that are skipped."""

@@ -136,7 +136,9 @@ def open_log(
         reading = replace(reading, schema=replace(wanted, classes=classes))
     form = source.copies, source.suffix, frozenset(source.files), input.blocksize
     doubts = tuple(guessed), tuple(renamed[name] for name in source.declared if name in renamed)
-    log = Log(source.name, schema, pieces, reading, *form, *doubts)
+    named = [*columns.ignore, *source.outer_folders, *(column.name for column in schema.columns)]
+    strangers = () if chosen else tuple(name for name in sources if not find_name(name, named))
+    log = Log(source.name, schema, pieces, reading, *form, *doubts, strangers)
     if labelling:
         copied = every.as_text([n for n in every.names + every.folders if n not in every.opaque])
         log = labelling.applied(log, sources, copied, (clicks, input, columns))

@@ -40,6 +40,10 @@ class ParquetPiece(Piece):
     before: int = 0
     buffer: int = 2**16  # bytes of each column to fetch at a time, if streamed
 
+    @property
+    def origin(self) -> File | None:
+        return self.file
+
     def batches(self, reading: Reading, raw: bool = False) -> Iterator[Batch]:
         with self.file.open() as stream:
             parquet = pq.ParquetFile(

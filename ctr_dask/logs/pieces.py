@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ctr_dask.common.atomic import replacing
+from ctr_dask.logs.files import File
 from ctr_dask.logs.frames import Reading
 from ctr_dask.logs.writing import csv_records
 
@@ -61,6 +62,11 @@ class Piece(ABC):
     @abstractmethod
     def count(self, most: int, reading: Reading) -> int:
         """The number of rows, bad ones included; counting may stop at `most`."""
+
+    @property
+    def origin(self) -> File | None:
+        """The one file that these rows come from, if there is one."""
+        return None
 
     def identity(self) -> tuple[object, ...] | None:
         """What says which rows these are, in any process; None for rows in memory."""

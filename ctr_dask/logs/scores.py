@@ -31,8 +31,8 @@ class ScoreFile:
         own = InputSettings(storage_options=settings.storage_options, rows=settings.rows)
         try:
             source = open_source(data, Hints(own, ColumnSettings(), [*NAMES, *ids]))
-        except InputError:  # Unlike a log, it may have one column, and so no separator to find.
-            own = own.model_copy(update={"separator": "\t"})
+        except InputError:  # It may be a bare list of numbers.
+            own = own.model_copy(update={"separator": "\t", "header": False})
             source = open_source(data, Hints(own, ColumnSettings(), NAMES))
         found = [*filter(None, (find_name(name, source.names) for name in NAMES))]
         if not found and len(source.names) > 1:

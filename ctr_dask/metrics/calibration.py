@@ -1,7 +1,7 @@
 """Platt scaling from a histogram: the slope and shift that make margins honest log-odds."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,14 @@ KNEE = 8.0
 PRIOR = 10.0
 UNCHANGED = (1.0, 0.0)
 LEAST_SLOPE = 1e-3
+
+
+class Posterior(NamedTuple):
+    """The likeliest (slope, shift), their variances, and how likely the rows were beforehand."""
+
+    line: Floats
+    variances: Floats
+    log_evidence: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,17 +76,21 @@ class MarginHistogram:
 
         Few rows move them little from (1, 0), and rows of one class not at all.
         """
-        margins, counts = self._occupied()
-        totals = counts.sum(axis=0)
-        if not totals.all():
+        if not self.counts.sum(axis=0).all():
             return UNCHANGED
-        # Evidence is counted in rows, so the unit of the weights does not matter.
-        counts = counts / variance_inflation(totals[1] / totals.sum(), totals, self.squared_weights)
-        line = _newton(margins, counts, np.array(UNCHANGED), free=[0, 1])
+        line = self.posterior(UNCHANGED, (1 / PRIOR, 1 / PRIOR)).line
         if line[0] < LEAST_SLOPE:
-            line = _newton(margins, counts, np.array([LEAST_SLOPE, 0.0]), free=[1])
+            line = self.posterior((LEAST_SLOPE, 0.0), (0.0, 1 / PRIOR)).line
         slope, shift = line.astype(np.float32).tolist()
         return slope, shift
+
+    def posterior(self, mean: tuple[float, float], variances: tuple[float, float]) -> Posterior:
+        """Laplace's approximation, given a normal prior. A variance of 0 fixes its entry."""
+        margins, counts = self._occupied()
+        if (totals := counts.sum(axis=0)).any():
+            # Evidence is counted in rows, so the unit of the weights does not matter.
+            counts /= variance_inflation(totals[1] / totals.sum(), totals, self.squared_weights)
+        return _newton(margins, counts, np.array(mean), np.array(variances))
 
     def log_loss(self, slope: float = 1.0, shift: float = 0.0) -> float | None:
         """The log loss after calibration, with each margin at the centre of its bin."""
@@ -100,18 +112,20 @@ def _total_loss(log_odds: Floats, counts: Floats) -> float:
     return dot(counts[:, 0], of_others) + dot(counts[:, 1], of_clicks)
 
 
-def _newton(margins: Floats, counts: Floats, line: Floats, free: list[int]) -> Floats:
-    """Minimise loss plus prior over the `free` entries of `line`, which is (slope, shift)."""
+def _newton(margins: Floats, counts: Floats, mean: Floats, variances: Floats) -> Posterior:
+    """Minimise loss plus prior over the line, which is (slope, shift)."""
+    free, line = np.flatnonzero(variances), mean
+    prior = 1 / variances[free]
 
     def cost(line: Floats) -> float:
-        penalty = PRIOR / 2 * float(((line - UNCHANGED) ** 2).sum())
+        penalty = dot(prior, (line - mean)[free] ** 2) / 2
         return _total_loss(line[0] * margins + line[1], counts) + penalty
 
     inputs, rows = np.stack([margins, np.ones_like(margins)])[free], counts.sum(axis=1)
     for _ in range(200):
         p = np.exp(-np.logaddexp(0, -(line[0] * margins + line[1])))
-        gradient = inputs @ (rows * p - counts[:, 1]) + PRIOR * (line - UNCHANGED)[free]
-        curvature = (inputs * (rows * p * (1 - p))) @ inputs.T + PRIOR * np.eye(len(free))
+        gradient = inputs @ (rows * p - counts[:, 1]) + prior * (line - mean)[free]
+        curvature = (inputs * (rows * p * (1 - p))) @ inputs.T + np.diag(prior)
         step = np.zeros(2)
         step[free] = np.linalg.solve(curvature, gradient)
         # The slack lets the last steps through, whose gain is below the cost's rounding.
@@ -121,4 +135,6 @@ def _newton(margins: Floats, counts: Floats, line: Floats, free: list[int]) -> F
         line = line - step
         if np.abs(step).max() < 1e-11:
             break
-    return line
+    left = np.zeros(2)
+    left[free] = np.diag(np.linalg.inv(curvature))
+    return Posterior(line, left, -cost(line) - np.linalg.slogdet(curvature / prior)[1] / 2)

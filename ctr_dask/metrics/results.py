@@ -91,6 +91,9 @@ class Results(Scores, total=False):
     model: Required[str]
     params: dict[str, Any]
     data: Required[str]
+    logs: list[str]
+    next_day: Section
+    already_learned: bool
     training: Section
     learned: Section
     epochs: list[Any]

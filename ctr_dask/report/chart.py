@@ -29,12 +29,16 @@ class Series:
 
 @dataclass(frozen=True)
 class Axis:
-    """An axis, widened to round numbers so that it takes in all points and `include`."""
+    """An axis, widened to round numbers so that it takes in all points and `include`.
+
+    If it has `names`, they label the places 0, 1, 2 and so on.
+    """
 
     title: str
     include: Sequence[float] = ()
     percent: bool = False
     whole: bool = False
+    names: Sequence[str] = ()
 
     def ticks(self, values: Sequence[float]) -> dict[float, str]:
         """Round values that span `values`, with their labels.
@@ -42,6 +46,12 @@ class Axis:
         >>> list(Axis("rows").ticks([0, 93_000]).values())
         ['0', '20k', '40k', '60k', '80k', '100k']
         """
+        if self.names:
+            return (
+                dict(enumerate(self.names))
+                if len(self.names) > 1
+                else {-1: "", 0: self.names[0], 1: ""}
+            )
         low, high = min([*values, *self.include]), max([*values, *self.include])
         if high - low <= 1e-12 * abs(high):
             margin = abs(high) / 10 or 1.0

@@ -12,7 +12,7 @@ from ctr_dask.logs.schema import Role, Schema
 from ctr_dask.metrics.results import Evaluation, Results, Section
 from ctr_dask.report import tables
 from ctr_dask.report.formats import plain
-from ctr_dask.report.verdict import Judged, verdict
+from ctr_dask.report.verdict import Judged, Verdict, verdict
 
 COLOURS = {"good": "green", "unsure": "yellow", "bad": "red"}
 HEADING_WIDTH = 11
@@ -76,11 +76,19 @@ def print_tables(console: Console, shown: Iterable[tables.TextTable | None]) -> 
             console.print(_text(console, table.note, "dim"))
 
 
+def print_verdict(console: Console, answer: Verdict, more: str = "") -> None:
+    console.print(_text(console, answer.headline, f"bold {COLOURS[answer.tone]}"))
+    console.print(_text(console, " ".join([*answer.sentences, more]).strip()))
+
+
+def print_notes(console: Console, notes: Iterable[str]) -> None:
+    for note in notes:
+        console.print(_text(console, f"Note: {note}"))
+
+
 def _print_judgement(judged: Judged, sections: Section, search: str = "") -> None:
     console = Console()
-    answer = verdict(judged, sections.get("spend"))
-    console.print(_text(console, answer.headline, f"bold {COLOURS[answer.tone]}"))
-    console.print(_text(console, " ".join([*answer.sentences, search]).strip()))
+    print_verdict(console, verdict(judged, sections.get("spend")), search)
     print_tables(
         console,
         [
@@ -95,8 +103,7 @@ def _print_judgement(judged: Judged, sections: Section, search: str = "") -> Non
             tables.drift(sections.get("drift")),
         ],
     )
-    for note in sections.get("notes") or []:
-        console.print(_text(console, f"Note: {note}"))
+    print_notes(console, sections.get("notes") or [])
 
 
 def _text(console: Console, content: str, style: str = "") -> Text:

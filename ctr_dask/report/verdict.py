@@ -27,7 +27,7 @@ _CONTESTS = {
 
 @dataclass(frozen=True)
 class Judged:
-    """The rows that a model is judged on. `name` is "test", "validation" or, for others, ""."""
+    """The rows that a model is judged on. `name` is "test", "validation", "new" or ""."""
 
     task: Task
     label: str | None
@@ -42,6 +42,7 @@ class Judged:
         about = results["task"], results.get("label")
         for name, rows in ("test", results.get("test")), ("validation", results.get("validation")):
             if rows and rows["rows"]:
+                name = "new" if (results.get("training") or {}).get("progressive") else name
                 return cls(*about, name, rows, results.get("baselines") or {})
         return cls(*about, "", {}, {})
 
@@ -83,6 +84,10 @@ def verdict(judged: Judged, spend: Section | None = None) -> Verdict:
         answer = replace(
             answer, tone="unsure", headline=headline, sentences=[warning, *answer.sentences]
         )
+    if judged.name == "new":
+        about = "These figures are of the earlier model, which then learned all of these rows."
+        headline = f"Updated. Before that: {answer.headline[0].lower()}{answer.headline[1:]}"
+        answer = replace(answer, headline=headline, sentences=[*answer.sentences, about])
     named = f" (label: {judged.label})" if judged.label else ""
     return replace(answer, headline=answer.headline + named)
 

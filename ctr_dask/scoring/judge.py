@@ -1,6 +1,6 @@
 """From predictions to metrics, for each kind of label."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -122,3 +122,8 @@ class Judge:
             budget = self.settings.budget
             sections["spend"] = spend_result(summaries["all"], threshold, value, cost, budget)
         return sections
+
+
+def join_facts(parts: Iterable[Facts]) -> Facts:
+    first, *rest = parts
+    return {name: np.concatenate([part[name] for part in (first, *rest)]) for name in first}

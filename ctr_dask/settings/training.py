@@ -121,6 +121,9 @@ class TrainSettings(Section):
     checkpoint_seconds: float = Field(
         default=30.0, ge=0, description="Seconds of training between checkpoints."
     )
+    keep_versions: int = Field(
+        default=7, ge=0, description="Earlier versions that the folder keeps, for `rollback`."
+    )
 
 
 class EvaluateSettings(Section):

@@ -99,7 +99,9 @@ class Trainer:
     def most_epochs(self, candidate: Candidate[Streaming]) -> int:
         most = MOST_EPOCHS if self.problem.start is None else USUAL_EPOCHS
         usual = default_epochs(self.statistics.rows, most)
-        return self.problem.settings.train.epochs or (usual if self.problem.validation else 1)
+        if self.problem.validation is None:  # New rows count for as much as the earlier ones did.
+            usual = min(usual, self.problem.start.epochs if self.problem.start else 1)
+        return self.problem.settings.train.epochs or usual
 
     def feed(self, candidate: Candidate[Streaming]) -> Feed:
         """The candidate's blocks. All feeds of a trainer have the same rows in the same order."""
@@ -126,6 +128,7 @@ class Trainer:
         learner = family.learner(params, self.problem.settings, self.statistics)
         if start is not None:
             family.restore(learner.estimator, self._rescaled(candidate, start.learned, np.divide))
+            family.learn_on(learner, self.problem, self.statistics)
         return learner
 
     def start(self, candidate: Candidate[Streaming], saved: Any = None) -> Training:
@@ -214,7 +217,8 @@ class Trainer:
         if candidate.family.saves and not candidate.numbers_only:
             # The factors will have changed by the time that it learns on.
             learned = self._rescaled(candidate, candidate.family.state(best.estimator), np.multiply)
-            state = State(learned, self.statistics.featurizer, self.statistics.counts)
+            epochs = self.problem.start.epochs if self.problem.start else training.best_epoch
+            state = State(learned, self.statistics.featurizer, self.statistics.counts, epochs)
         return Trial(
             candidate,
             seen,

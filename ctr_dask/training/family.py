@@ -286,6 +286,9 @@ class Streaming(Family):
         vars(estimator).update(state)
         return estimator
 
+    def learn_on(self, learner: Learner, problem: Problem, statistics: TrainingStatistics) -> None:
+        """Ready a learner that was given an earlier model's state for the problem's new rows."""
+
     def scorer(self, learner: Learner, recipe: Recipe) -> Scorer:
         """The model as it is now. This one asks the estimator, so it is right for any."""
         state = self.state(learner.estimator) if self.saves else None

@@ -28,11 +28,22 @@ class State:
         The estimator's `Streaming.state`, as it would be on unscaled columns.
     counts
         How often each column has held a value, in all of the model's trainings.
+    prior
+        The share of each class in them.
+    epochs
+        How many the first training found best.
     """
 
     learned: dict[str, Any]
     featurizer: Featurizer
     counts: np.ndarray
+    epochs: int = 1
+    prior: list[float] = field(default_factory=list)
+
+    @property
+    def rows(self) -> float:
+        """About how many rows the model has learned."""
+        return float(self.counts.sum(dtype=np.int64) / self.featurizer.width)
 
 
 @dataclass(frozen=True)
@@ -88,6 +99,18 @@ class Problem:
         weights = label_weights.astype(np.float64)
         weights[0] /= self._nonclicks
         return (weights / weights.sum()).tolist()
+
+    def with_earlier(self, label_weights: np.ndarray, n_rows: int) -> np.ndarray:
+        """The `label_weights` of `n_rows`, in the shares of all that the model will have learned.
+
+        A short log's own shares are noise, and may lack a class.
+        """
+        if self.start is None:
+            return label_weights
+        earlier, total = np.array(self.start.prior), label_weights.sum()
+        earlier[0] *= self._nonclicks
+        own = n_rows / (n_rows + self.start.rows)
+        return own * label_weights + (1 - own) * total * earlier / earlier.sum()
 
     def check_labels(self, label_weights: np.ndarray) -> None:
         name = self.train.source.log.name

@@ -94,7 +94,7 @@ def compute_statistics(problem: Problem) -> TrainingStatistics:
     if features.min_count > 1:
         featurizer = with_rare_folded(featurizer, counts, features.min_count)
         counts[featurizer.shared] += scan(featurizer).counts[featurizer.shared]
-    labels = statistics.label_weights
+    labels = problem.with_earlier(statistics.label_weights, statistics.rows)
     if problem.encoding.schema.named("weight"):
         # The last bits of a sum of fractions depend on which worker held which rows.
         labels = labels.astype(np.float32).astype(np.float64)

@@ -14,30 +14,38 @@ from ctr_dask.dataset.filters import picked
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.rows import Rows
+from ctr_dask.logs.files import natural_order, short_names
+from ctr_dask.logs.log import Log
 from ctr_dask.metrics.results import Results, Scores
 from ctr_dask.predictor import Predictor
 from ctr_dask.scoring.explain import explain
 from ctr_dask.scoring.judge import Judge
 from ctr_dask.scoring.link import Link
+from ctr_dask.scoring.recalibration import Calibrated, Evidence
 from ctr_dask.scoring.scorers import Scorer
 from ctr_dask.selection.search import fit
 from ctr_dask.training.family import Trial
-from ctr_dask.training.problem import Problem, State
 from ctr_dask.training.validation import judge_for, summarise
+from ctr_dask.workflow.continuing import SavedState
 from ctr_dask.workflow.job import Job
+from ctr_dask.workflow.updating import headline, recalibrate
+
+MOST_NAMED_FILES = 100
 
 
-def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
+def conclude(job: Job, trial: Trial) -> tuple[Predictor, SavedState | None]:
     """The predictor, with its `results`, and the state that continued training needs."""
     job = replace(job, problem=job.problem.with_settings(trial.settings))
     problem, settings = job.problem, job.problem.settings
     if not job.logs[0].sketched:  # Only training has shown all of the rows.
         job.check_copies()
-    link = trial.link(problem)
-    earlier = job.request.earlier.predictor if job.request.earlier else None
-    # A short log may lack a class, which the model has not forgotten.
-    prior = earlier.prior if earlier and problem.n_classes and 0 in trial.prior else trial.prior
-    judge, threshold = _with_best_threshold(problem, trial, link, prior)
+    start, prior = job.request.earlier, trial.prior
+    earlier, evidence = start.predictor if start else None, None
+    if start:
+        link, evidence = recalibrate(problem, trial.model, start, job.next_day)
+    else:
+        link = trial.link(problem)
+    judge, threshold = _with_best_threshold(job, trial, link)
     scores = _score(job, trial, link, judge, threshold)
     n_rows = scores["rows"]["train"]
     tokens = problem.train.encoded.values()
@@ -55,11 +63,14 @@ def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
     chosen = trial.settled
     if named := trial.coefficients.items():
         learned["coefficients"] = [{"name": name, "coefficient": value} for name, value in named]
-    final, final_link = _refit(job, trial, link) if settings.train.refit else (trial, link)
-    how: dict[str, Any] = {"refit": settings.train.refit}
+    refit = _refits(job)
+    final, final_link = _refit(job, trial, link) if refit else (trial, link)
+    how: dict[str, Any] = {"refit": refit}
+    if earlier and problem.validation is None:
+        how["progressive"] = True
     if schema.task == "binary":
         how["calibration"] = [link.slope, link.shift]
-    if settings.train.refit:
+    if refit:
         job.notes.append(
             "These scores are of a model that had not seen the held-out rows. The saved model "
             "was then trained again on all rows."
@@ -70,6 +81,7 @@ def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
         "model": chosen.name,
         "params": dict(chosen.params),
         "data": Path(problem.train.source.log.name).name,
+        "logs": _file_names(problem.train.source.log),
         **scores,
         "training": trial.training | how,
         "learned": learned,
@@ -83,6 +95,8 @@ def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
         "settings": settings.portable(),
         "timings": problem.session.timings,
     }
+    if earlier:
+        results["next_day"] = headline(judge_for(problem, earlier.prior), job.next_day["all"])
     if trial.search:
         results["search"] = trial.search
     predictor = Predictor(
@@ -95,33 +109,57 @@ def conclude(job: Job, trial: Trial) -> tuple[Predictor, State | None]:
         prior=prior,
         baseline=baseline,
         threshold=threshold,
-        prices=settings.evaluate.prices,
+        prices=settings.evaluate.prices or (earlier.prices if earlier else {}),
         learned=_learned_logs(job, n_rows),
         results=results,
     )
-    return predictor, final.state
+    if final.state is None:
+        return predictor, None
+    if evidence is None and schema.task == "binary":
+        held_out = scores["rows"]["validation"] if settings.train.calibrate else 0
+        known = Calibrated(trial.model, link), judge, held_out
+        evidence = problem.train.downsampled(1).on_sample("validate", Evidence.of, *known)
+    return predictor, SavedState.of(final.state, predictor, settings, evidence)
+
+
+def _refits(job: Job) -> bool:
+    """A continued model ends up with all rows of its log, even those that it was chosen by."""
+    if job.request.earlier and job.request.validation is None:
+        return job.problem.validation is not None
+    return job.problem.settings.train.refit
+
+
+def _file_names(log: Log) -> list[str]:
+    """The files by what tells them apart, or for very many the log's own name."""
+    if not 0 < len(log.files) <= MOST_NAMED_FILES:
+        return [Path(log.name).name]
+    return short_names(sorted((file.name for file in log.files), key=natural_order))
 
 
 def _learned_logs(job: Job, n_rows: int) -> LearnedLogs:
     """Those of any earlier model, and the job's own, of which `n_rows` are training rows."""
-    earlier, refit = job.request.earlier, job.problem.settings.train.refit
+    earlier, refit = job.request.earlier, _refits(job)
     known = earlier.predictor.learned if earlier else LearnedLogs()
     for log in job.logs if refit else job.logs[:1]:
         sample = log.sketch.contents
         rows = sample.rows.take(picked(() if refit else job.problem.train.filters, sample.rows))
-        known = known.adding(
-            LearnedLog.of(sample, log.n_rows, rows, log.n_rows if refit else n_rows)
-        )
+        new = LearnedLog.of(sample, log.n_rows, rows, log.n_rows if refit else n_rows)
+        files = [each for each in log.checksums if each not in new.checksums]
+        known = known.adding(replace(new, checksums=new.checksums + files))
     return known
 
 
-def _with_best_threshold(
-    problem: Problem, trial: Trial, link: Link, prior: list[float]
-) -> tuple[Judge, float | None]:
+def _with_best_threshold(job: Job, trial: Trial, link: Link) -> tuple[Judge, float | None]:
     """If prices are given, the most profitable threshold, and a judge that counts at it too."""
-    judge, settings = judge_for(problem, prior), problem.settings.evaluate
-    if settings.value_per_click is None:
-        return judge, None
+    problem, earlier = job.problem, job.request.earlier.predictor if job.request.earlier else None
+    judge, prices = judge_for(problem, trial.prior), problem.settings.evaluate.prices
+    if earlier and problem.validation is None:
+        # The scores are then the earlier model's. One day is no reason to move its threshold.
+        judge = judge_for(problem, earlier.prior)
+        kept = prices in ({}, earlier.prices)
+        return judge, earlier.threshold if kept else judge.best_threshold(job.next_day["all"])
+    if not prices:
+        return judge, earlier.threshold if earlier else None
     if problem.validation is None:
         raise InputError("Choosing a threshold for profit needs validation rows; there are none.")
     summaries = summarise({"validation": problem.validation}, trial.model, link, judge)
@@ -143,6 +181,8 @@ def _score(job: Job, trial: Trial, link: Link, judge: Judge, threshold: float | 
             raise InputError(f"The split's cut-offs leave no {name} rows. Move them.")
         job.notes.append(f"The log is too small for the split to give any {name} rows.")
         del summaries[name]
+    if job.next_day and not held_out:  # Progressive validation: rows are scored, then learned.
+        summaries, held_out = {"validation": job.next_day}, {"validation": problem.train}
     scores: Scores = {"rows": rows}
     if "validation" in summaries:
         scores["validation"] = judge.reported(summaries["validation"]["all"])
@@ -156,7 +196,7 @@ def _score(job: Job, trial: Trial, link: Link, judge: Judge, threshold: float | 
     scores = {**scores, **judge.details(summaries[name], threshold, group, values)}
     if judge.schema.task != "multiclass":
         scores["curves"] = summaries[name]["all"].curves()
-    if problem.settings.train.numbers_baseline:
+    if problem.settings.train.numbers_baseline and held_out[name] is not problem.train:
         rival = replace(problem, checkpoint=problem.checkpoint.named("numbers"), start=None)
         plain = fit(rival, [replace(trial.settled, numbers_only=True)])
         found = summarise({name: held_out[name]}, plain.model, plain.link(rival), judge)

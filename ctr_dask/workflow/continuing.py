@@ -1,24 +1,25 @@
 """An earlier run's model, for a new run to learn on from."""
 
-import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from ctr_dask.common.archive import read_archive
-from ctr_dask.common.outputs import STATE_FILE
+from ctr_dask.common.archive import read_archive, write_archive
+from ctr_dask.common.outputs import MODEL_FILE, STATE_FILE
 from ctr_dask.errors import InputError
 from ctr_dask.families.registry import family_named
 from ctr_dask.features.matrix import Featurizer
 from ctr_dask.predictor import Predictor, load_predictor
+from ctr_dask.scoring.recalibration import Evidence
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import Config, load_settings
 from ctr_dask.training.family import Streaming
 from ctr_dask.training.problem import State
+from ctr_dask.workflow.versions import Versions, digest_of
 
 # The weights are learned at this share of non-clicks, so a continued model keeps to it.
-CARRIED = {"keep_nonclicks", "logged_nonclicks"}
+CARRIED = {"keep_nonclicks", "logged_nonclicks", "keep_versions"}
 
 
 @dataclass(frozen=True)
@@ -29,65 +30,96 @@ class SavedState:
     ----------
     settings
         Those that a continued model starts from.
-    lesson
-        What tells the continuation that made it from any other: its files and its settings.
+    evidence
+        For a click model's calibration. A state of 0.1.0 has none.
     """
 
     state: State
     settings: Settings
-    lesson: str | None
+    evidence: Evidence | None
 
     @classmethod
-    def of(cls, state: State, model: Predictor, settings: Settings, lesson: str | None) -> Self:
+    def of(
+        cls, state: State, model: Predictor, settings: Settings, evidence: Evidence | None
+    ) -> Self:
         kept = {
             "model": {"name": model.name, **model.params},
             "features": settings.portable()["features"],
             "train": settings.train.model_dump(include=CARRIED),
         }
-        return cls(state, load_settings(kept), lesson)
+        return cls(replace(state, prior=model.prior), load_settings(kept), evidence)
 
-    def content(self) -> dict[str, Any]:
-        settings = self.settings.portable()
-        return {
-            **vars(self.state),
+    def save(self, folder: Path) -> None:
+        """Write it beside the model that it belongs to."""
+        content = {
+            "learned": self.state.learned,
             "featurizer": self.state.featurizer.saved(),
+            "counts": self.state.counts,
+            "epochs": self.state.epochs,
+            "evidence": self.evidence and self.evidence.saved(),
+            "model": digest_of(folder / MODEL_FILE),
             "train": self.settings.train.model_dump(include=CARRIED),
-            "lesson": self.lesson,
             "settings": {
                 "model": self.settings.model.model_dump(),
-                "features": settings["features"],
+                "features": self.settings.portable()["features"],
             },
         }
+        write_archive(folder / STATE_FILE, "training state", content)
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        saved = read_archive(path, "training state")
-        state = State(saved["learned"], Featurizer.restore(saved["featurizer"]), saved["counts"])
+    def load(cls, folder: Path, model: Predictor, digest: str) -> Self:
+        """The state beside a `model`, whose file has this `digest`."""
+        saved = read_archive(folder / STATE_FILE, "training state")
+        if saved.get("model", digest) != digest:
+            raise InputError(
+                f"{folder / STATE_FILE} belongs to another model than the {MODEL_FILE} beside it. "
+                "Copy the two together, or train afresh."
+            )
+        featurizer, evidence = Featurizer.restore(saved["featurizer"]), saved.get("evidence")
         return cls(
-            state, load_settings(saved["settings"], {"train": saved["train"]}), saved["lesson"]
+            State(
+                saved["learned"], featurizer, saved["counts"], saved.get("epochs", 1), model.prior
+            ),
+            load_settings(saved["settings"], {"train": saved["train"]}),
+            evidence and Evidence.restore(evidence, model.encoding),
         )
 
 
 @dataclass(frozen=True)
 class Earlier:
-    """The run in `folder`. Its `identity` is the digest of its state."""
+    """A model to learn on from.
 
-    folder: Path
+    Attributes
+    ----------
+    folder, files
+        If it is saved: the folder that was named, and the one in which its files belong together.
+    identity, digest
+        The digests of its state and of its model.
+    """
+
     predictor: Predictor
     saved: SavedState
-    identity: str
+    folder: Path = Path()
+    files: Path = Path()
+    identity: str = ""
+    digest: str = ""
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> Self:
-        predictor, path = load_predictor(folder), Path(folder) / STATE_FILE
-        if not path.is_file():
+        versions = Versions(folder)
+        files = (versions.current and versions.files(versions.current)) or Path(folder)
+        predictor = load_predictor(files)
+        if not (files / STATE_FILE).is_file():
             raise InputError(
                 f"{folder} has no {STATE_FILE}, so its model cannot learn on. Give the whole "
                 "folder of a model that is trained block by block, or train afresh."
             )
-        with path.open("rb") as file:
-            identity = hashlib.file_digest(file, "sha256").hexdigest()
-        return cls(Path(folder), predictor, SavedState.load(path), identity)
+        identity, digest = digest_of(files / STATE_FILE), digest_of(files / MODEL_FILE)
+        saved = SavedState.load(files, predictor, digest)
+        return cls(predictor, saved, Path(folder), files, identity, digest)
+
+    def is_in(self, folder: Path) -> bool:
+        return folder.resolve() == self.folder.resolve()
 
     def settings(self, config: Config, options: dict[str, Any]) -> Settings:
         """The earlier run's settings, changed as far as they may be."""

@@ -1,14 +1,12 @@
 """Training a model, from a raw log or from ready-made training and validation logs."""
 
-import hashlib
-import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ctr_dask.common.outputs import METRICS_FILE, REPORT_FILE
+from ctr_dask.common.outputs import REPORT_FILE
 from ctr_dask.families.own import OwnEstimator
 from ctr_dask.families.registry import family_named
 from ctr_dask.metrics.results import Results
@@ -21,10 +19,11 @@ from ctr_dask.settings.loading import Config, load_settings
 from ctr_dask.training.family import Family, Trial
 from ctr_dask.training.problem import Problem
 from ctr_dask.workflow.conclusion import conclude
-from ctr_dask.workflow.continuing import Earlier, SavedState
+from ctr_dask.workflow.continuing import Earlier
 from ctr_dask.workflow.job import Job, Request, do_job
-from ctr_dask.workflow.outputs import output_folder, write_outputs
+from ctr_dask.workflow.outputs import keep_earlier, output_folder, write_outputs
 from ctr_dask.workflow.sources import learns_once
+from ctr_dask.workflow.updating import AlreadyLearnedError
 
 Folder = str | os.PathLike[str]
 
@@ -86,8 +85,8 @@ def out_of_core_training(
     """Train on all rows of `train`, and choose, stop and calibrate on those of `validation`.
 
     Without `validation`, a hashed share of `train` is held out for that. With `start`, the
-    folder of an earlier run, its model learns on from where it stopped. The other parameters
-    are those of `run`.
+    folder of an earlier run, its model is scored on `train`, and then learns all of its rows
+    but for files that it has already learned. The other parameters are those of `run`.
     """
     earlier = None if start is None else Earlier.open(start)
     if earlier:
@@ -101,34 +100,20 @@ def complete(request: Request, choose: Callable[[Problem, Candidates], Trial]) -
     out, earlier = request.out, request.earlier
 
     def work(job: Job) -> Predictor:
-        lesson, say = _lesson(job), job.problem.session.say
-        in_place = out and earlier and out.resolve() == earlier.folder.resolve()
-        if out and earlier and in_place and lesson and lesson == earlier.saved.lesson:
-            # As when a run is killed after it has saved, and is started again.
-            say(f"The model in {out} has just learned this log, and stays as it is.")
-            job.problem.checkpoint.clear()
-            results = json.loads((out / METRICS_FILE).read_text(encoding="utf-8"))
-            return replace(earlier.predictor, results=results)
+        say = job.problem.session.say
         if request.resume and not job.problem.checkpoint.exists():
             say("There is no checkpoint, so training starts from the beginning.")
-        predictor, state = conclude(job, choose(job.problem, request.candidates))
+        predictor, saved = conclude(job, choose(job.problem, request.candidates))
         if out:
-            saved = state and SavedState.of(state, predictor, job.problem.settings, lesson)
-            write_outputs(out, job, predictor, saved and saved.content())
+            write_outputs(out, job, predictor, saved)
         return predictor
 
-    with output_folder(out):
-        return do_job(request, work)
-
-
-def _lesson(job: Job) -> str | None:
-    """What tells one continuation from another: its files and its settings."""
-    logs = [log.identity for log in job.logs]
-    if job.request.earlier is None or not all(logs):
-        return None
-    settings = job.request.settings.portable()
-    del settings["train"]["checkpoint_seconds"]
-    return hashlib.sha256(json.dumps([logs, settings], sort_keys=True).encode()).hexdigest()
+    with output_folder(out, earlier):
+        try:
+            return do_job(request, work)
+        except AlreadyLearnedError:
+            assert earlier is not None
+            return keep_earlier(out, earlier, request.settings)
 
 
 def _train(

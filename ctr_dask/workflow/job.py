@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ctr_dask.cluster.session import Session
 from ctr_dask.common.choice import Choice, as_overrides
 from ctr_dask.common.jit import is_compiled
 from ctr_dask.common.outputs import SKIPPED_FILE, result_files
 from ctr_dask.dataset.dataset import Dataset
 from ctr_dask.dataset.filters import Parts
-from ctr_dask.dataset.source import EncodedLog
+from ctr_dask.dataset.source import EncodedLog, Filters
 from ctr_dask.dataset.split import (
     TEST,
     TRAIN,
@@ -29,6 +31,7 @@ from ctr_dask.features.encoding import Encoding
 from ctr_dask.logs.faults import NotANumberError
 from ctr_dask.logs.finding import check_given_once
 from ctr_dask.logs.log import Log
+from ctr_dask.logs.names import listing
 from ctr_dask.logs.schema import Column, Schema, Task
 from ctr_dask.logs.text.lines import IrregularLinesError
 from ctr_dask.report.terminal import print_roles
@@ -39,6 +42,7 @@ from ctr_dask.training.checkpoint import Checkpoint
 from ctr_dask.training.family import Streaming
 from ctr_dask.training.memory import Extent
 from ctr_dask.training.problem import Problem
+from ctr_dask.training.validation import judge_for
 from ctr_dask.workflow.checking import check_columns, refuse_copies
 from ctr_dask.workflow.continuing import Earlier
 from ctr_dask.workflow.joining import check_matching
@@ -54,8 +58,10 @@ from ctr_dask.workflow.logs import (
 )
 from ctr_dask.workflow.retyping import with_late_codes
 from ctr_dask.workflow.roles import choose_roles, doubted_columns
+from ctr_dask.workflow.schedule import Schedule, Selection
 from ctr_dask.workflow.sizing import sized
 from ctr_dask.workflow.sources import encoded_log, needs_few_rows
+from ctr_dask.workflow.updating import Summaries, calibrated, new_rows, score_unseen
 
 Result = TypeVar("Result")
 
@@ -72,6 +78,8 @@ class Request:
         Whether the split holds out test rows.
     earlier
         A run whose model is to learn on.
+    schedule
+        For a backtest: the job's rows are then those before the first period that is scored.
     direct
         Whether the training rows may be parsed as they are learned, and never stored.
     """
@@ -84,16 +92,25 @@ class Request:
     tested: bool = True
     resume: bool = False
     earlier: Earlier | None = None
+    schedule: Schedule | None = None
     direct: bool = False
 
     @property
     def task(self) -> Task:
         return self.candidates[0].family.task
 
+    @property
+    def learns_all(self) -> bool:
+        """A continued model holds out rows of its log only to choose among candidates."""
+        return self.validation is not None or (bool(self.earlier) and len(self.candidates) == 1)
+
 
 @dataclass(frozen=True)
 class Job:
-    """A request whose logs are encoded and split. The trainer sees only the `problem`."""
+    """A request whose logs are encoded and split. The trainer sees only the `problem`.
+
+    `next_day` is how any earlier model does on the log, before it learns it.
+    """
 
     request: Request
     problem: Problem
@@ -101,6 +118,7 @@ class Job:
     logs: list[EncodedLog]
     notes: list[str] = field(default_factory=list)
     choices: list[Choice] = field(default_factory=list)
+    next_day: Summaries = field(default_factory=dict)
 
     def all_rows(self) -> Dataset:
         """The training rows and the held-out ones together."""
@@ -176,7 +194,11 @@ def _start(request: Request, stack: ExitStack) -> Job:
     if doubted:
 
         def training_rows(log: Log, texts: Encoding) -> Dataset:
-            return _parts(request, encoded_log(session, log, texts, settings, direct))[0]
+            encode = partial(encoded_log, session, encoding=texts, settings=settings, direct=direct)
+            rows = (
+                request.schedule.for_pilot(log, encode) if request.schedule else (encode(log), ())
+            )
+            return _parts(request, *rows)[0]
 
         choices = choose_roles(logs[0], doubted, encoding, settings, training_rows)
         settings = load_settings(settings, as_overrides(choices, settings))
@@ -187,19 +209,41 @@ def _start(request: Request, stack: ExitStack) -> Job:
     if settings.train.strategy == "parallel" and not settings.train.shards:
         # Now, because the count decides the model, and workers may come and go.
         settings = load_settings(settings, {"train.shards": sum(session.workers().values())})
-    encoded = [encoded_log(session, logs[0], encoding, settings, direct)]
-    encoded += [StoredLog(session, each, encoding) for each in logs[1:]]
+    request = replace(request, settings=settings)
+    (encoded, filters), notes = _encoded(request, session, logs[0], encoding, direct)
+    stored = [encoded, *(StoredLog(session, each, encoding) for each in logs[1:])]
     matching = check_matching(session, logs, settings)
-    job = _split(replace(request, settings=settings), encoded)
+    job = _split(request, stored, filters)
     job.notes.extend(each.describe() for each in (matching, logs[0].counts) if each)
-    if encoded[0].sketched:
+    if encoded.sketched:
         job.check_copies()
     elif not job.problem.checkpoint.fits():
         raise _NeedsStoreError  # The run that saved it may have met rows that changed the job.
     earlier = request.earlier.predictor if request.earlier else None
     job.choices.extend(fewer_bits + choices)
-    job.notes.extend(check_columns(job.problem, earlier))
+    job.notes.extend(notes + check_columns(job.problem, earlier))
+    if earlier:
+        judge = judge_for(job.problem, earlier.prior).also_at(earlier.threshold)
+        rows = replace(job.problem.train, filters=())
+        job.next_day.update(score_unseen(rows, calibrated(earlier), judge))
     return job
+
+
+def _encoded(
+    request: Request, session: Session, log: Log, encoding: Encoding, direct: bool
+) -> tuple[Selection, list[str]]:
+    """The rows that the job is about, and notes on them."""
+    if request.schedule:
+        return request.schedule.cut(session, log, encoding), request.schedule.notes
+    if request.earlier is None:
+        return (encoded_log(session, log, encoding, request.settings, direct), ()), []
+    stored = StoredLog(session, log.by_file(), encoding)
+    new, notes = new_rows(stored, request.earlier.predictor.learned, request.settings)
+    if log.unknown:
+        notes.append(
+            f"The model does not use {listing(log.unknown)}. To add columns, train afresh."
+        )
+    return (new, ()), notes
 
 
 def _open_logs(request: Request) -> tuple[Encoding, list[Log], list[Column]]:
@@ -223,9 +267,9 @@ def _open_logs(request: Request) -> tuple[Encoding, list[Log], list[Column]]:
 
 def _encoding(request: Request, schema: Schema) -> Encoding:
     settings = request.settings
-    keys, moment = (
-        split_columns(settings.split, schema) if request.validation is None else ((), None)
-    )
+    keys, moment = ((), None) if request.learns_all else split_columns(settings.split, schema)
+    if request.schedule:
+        moment = request.schedule.find_column(schema)
     if any(c.verbatim for c in schema.columns) and not (request.earlier or settings.split.column):
         moment = None  # A job that 0.1.0 began has already learned from the file's first rows.
     by = settings.evaluate.by
@@ -246,14 +290,16 @@ def _open(data: Any, settings: Settings, encoding: Encoding) -> Log:
     return open_for_model(data, settings, encoding.schema, extra=_extra(encoding))
 
 
-def _parts(request: Request, log: EncodedLog) -> tuple[Dataset, Dataset | None, Dataset | None]:
+def _parts(
+    request: Request, log: EncodedLog, filters: Filters
+) -> tuple[Dataset, Dataset | None, Dataset | None]:
     """The log's training, validation and test rows."""
     split = request.settings.split
     if not request.tested:
         train_share, validation_share, test_share = split.ratios
         split = split.model_copy(update={"ratios": (train_share + test_share, validation_share, 0)})
-    whole = Dataset(log, Splitter(split, request.settings.seed, log.n_rows))
-    if request.validation is not None:
+    whole = Dataset(log, Splitter(split, request.settings.seed, log.n_rows), tuple(filters))
+    if request.learns_all:
         return whole, None, None
     if log.encoding.moment and whole.splitter.needs_times:
         whole = Dataset(log, whole.splitter.at_times(whole.scan("split", TimeCounts.of_chunks)))
@@ -266,26 +312,32 @@ def _parts(request: Request, log: EncodedLog) -> tuple[Dataset, Dataset | None, 
     return whole.parts(TRAIN), validation, test
 
 
-def _split(request: Request, stored: list[EncodedLog]) -> Job:
+def _split(request: Request, stored: list[EncodedLog], filters: Filters) -> Job:
     settings, log, notes = request.settings, stored[0], []
-    train, validation, test = _parts(request, log)
+    train, validation, test = _parts(request, log, filters)
     for each in stored:
-        check_skipped(Dataset(each, train.splitter))
+        check_skipped(Dataset(each.entire(), train.splitter))
     if skipped := sum(each.n_skipped for each in stored):
         notes.append(skipped_line(skipped, request.out and Path(SKIPPED_FILE), "left out").strip())
     if len(stored) > 1:
         validation = replace(train, source=stored[1])
-    elif train.splitter.needs_times:
-        notes.append(_time_note(train.splitter, log.encoding))
-    elif (times := log.encoding.schema.named("time")) and settings.split.by != "time":
-        notes.append(
-            f"The log has a time column, {times[0]}, but was split at random. A model is used "
-            "on later rows, so a split by time is the honest test: --set split.by=time."
-        )
+    elif not (request.learns_all or request.schedule):
+        notes += _split_notes(train.splitter, log.encoding)
     train = train.downsampled(settings.train.keep_nonclicks)
     start = request.earlier.saved.state if request.earlier else None
     problem = Problem(settings, train, validation, _checkpoint(request, stored), start)
     return Job(request, problem, test, stored, notes)
+
+
+def _split_notes(splitter: Splitter, encoding: Encoding) -> list[str]:
+    if splitter.needs_times:
+        return [_time_note(splitter, encoding)]
+    return [
+        f"The log has a time column, {name}, but was split at random. A model is used on later "
+        "rows, so a split by time is the honest test: --set split.by=time."
+        for name in encoding.schema.named("time")[:1]
+        if splitter.settings.by != "time"
+    ]
 
 
 def _time_note(splitter: Splitter, encoding: Encoding) -> str:
@@ -312,4 +364,6 @@ def _checkpoint(request: Request, stored: list[EncodedLog]) -> Checkpoint:
     }
     # Rows in memory cannot be recognised again, and only pickle could save a user's estimator.
     resumable = all(each.identity for each in stored) and request.candidates[0].family.saves
-    return Checkpoint(request.out if resumable else None, job, request.resume)
+    return Checkpoint(
+        request.out if resumable and not request.schedule else None, job, request.resume
+    )

@@ -4,12 +4,10 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ctr_dask.cluster.process import uninterrupted
-from ctr_dask.common.archive import write_archive
-from ctr_dask.common.atomic import remove_drafts, replacing_all
 from ctr_dask.common.outputs import (
     BEST_FILE,
     METRICS_FILE,
@@ -17,21 +15,22 @@ from ctr_dask.common.outputs import (
     REPORT_FILE,
     SETTINGS_FILE,
     SKIPPED_FILE,
-    STATE_FILE,
-    result_files,
 )
 from ctr_dask.errors import InputError
 from ctr_dask.logs.pieces import BadRow, write_bad_rows
 from ctr_dask.predictor import Predictor
 from ctr_dask.report.page import render_report
-from ctr_dask.settings import ModelSettings
+from ctr_dask.settings import ModelSettings, Settings
 from ctr_dask.settings.loading import load_settings
+from ctr_dask.training.checkpoint import Checkpoint
+from ctr_dask.workflow.continuing import Earlier, SavedState
 from ctr_dask.workflow.job import Job
+from ctr_dask.workflow.versions import Versions, copy_results, digest_of, locked, results_in
 
 
 @contextmanager
-def output_folder(folder: Path | None) -> Iterator[None]:
-    """Make `folder` before the work and not after it, and take it back if it stays empty."""
+def output_folder(folder: Path | None, earlier: Earlier | None = None) -> Iterator[None]:
+    """Make and lock `folder` before the work, and take it back if it stays empty."""
     if folder is None:
         yield
         return
@@ -43,14 +42,21 @@ def output_folder(folder: Path | None) -> Iterator[None]:
     if not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write in the folder {folder}. Choose another.")
     try:
-        yield
+        with locked(folder):
+            if (
+                earlier
+                and earlier.is_in(folder)
+                and digest_of(folder / MODEL_FILE) != earlier.digest
+            ):
+                raise InputError(f"Another job has just replaced the model in {folder}. Run again.")
+            yield
     finally:
         if new:
             with suppress(OSError):
                 folder.rmdir()
 
 
-def write_outputs(folder: Path, job: Job, predictor: Predictor, state: Any) -> None:
+def write_outputs(folder: Path, job: Job, predictor: Predictor, saved: SavedState | None) -> None:
     """Write every file as a draft, then put them all in place, so that they belong together."""
     results = predictor.results
     settings = load_settings(results["settings"])  # With what the pilot chose.
@@ -63,16 +69,27 @@ def write_outputs(folder: Path, job: Job, predictor: Predictor, state: Any) -> N
     if "search" in results:
         train = settings.train.model_copy(update={"grid": {}})
         texts[BEST_FILE] = settings.model_copy(update={"model": chosen, "train": train}).to_toml()
-    remove_drafts(folder, "*.ctr")
-    with replacing_all(result_files(folder), shield=uninterrupted) as paths:
-        draft = {path.name: path for path in paths}
-        if state is not None:
-            write_archive(draft[STATE_FILE], "training state", state)
-        predictor.save(draft[MODEL_FILE])
+    continues = job.request.earlier.digest if job.request.earlier else None
+    with Versions(folder).adding(settings.train.keep_versions, continues) as drafts:
+        predictor.save(drafts)
+        if saved:
+            saved.save(drafts)
         for name, text in texts.items():
-            draft[name].write_text(text, encoding="utf-8")
+            (drafts / name).write_text(text, encoding="utf-8")
         if results["rows"].get("skipped"):
             rows = (BadRow(*row) for log in job.logs for row in log.skipped())
-            write_bad_rows(draft[SKIPPED_FILE], rows)
+            write_bad_rows(drafts / SKIPPED_FILE, rows)
     job.problem.checkpoint.clear()
     job.problem.session.outlook.report = str((folder / REPORT_FILE).absolute())
+
+
+def keep_earlier(folder: Path | None, earlier: Earlier, settings: Settings) -> Predictor:
+    """The model that had nothing new to learn, which is then what `folder` holds too."""
+    results: Any = results_in(earlier.files) | {"already_learned": True}
+    if folder and earlier.is_in(folder):  # As when a job is killed after it saved, and run again.
+        Versions(folder).settle()
+        Checkpoint(folder).clear()
+    elif folder:
+        with Versions(folder).adding(settings.train.keep_versions) as drafts:
+            copy_results(earlier.files, drafts)
+    return replace(earlier.predictor, results=results)

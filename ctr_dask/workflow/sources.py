@@ -37,7 +37,10 @@ def encoded_log(
 ) -> EncodedLog:
     """The log on the cluster: read `direct`ly if that is asked and possible, or else stored."""
     # Only parsing all rows tells which are skipped, or where to cut them by time.
-    parsed = log.reading.skip or (encoding.moment and settings.split.test_after is None)
+    split = settings.split
+    parsed = log.reading.skip or (
+        encoding.moment and split.by == "time" and split.test_after is None
+    )
     large = sum(file.size for file in log.files) >= SMALLEST_FILE * len(log.files)
     if direct and large and not (parsed or settings.cluster.cache) and counting_tasks(log.pieces):
         with suppress(IrregularLinesError):

@@ -73,7 +73,7 @@ def test_lost_clicks_stop_continued_training(shop, model):
     allowed = {"input": {"shifted": "allow"}}
     continued = out_of_core_training(frame.assign(click=0), start=model, **allowed, **QUIET)
     baseline = evaluate_predictor(continued, frame, **QUIET).baselines["click_rate"]
-    assert baseline["mean_prediction"] == pytest.approx(frame.click.mean(), abs=0.03)
+    assert 0.7 < baseline["mean_prediction"] / frame.click.mean() < 1  # Of all its rows so far.
 
 
 def test_a_model_that_learns_on_from_one_site_still_knows_the_others(shop, model):

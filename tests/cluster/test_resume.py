@@ -43,7 +43,7 @@ def days(tmp_path_factory):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_the_users_own_estimator_is_not_half_saved(days, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("model", ["sgd", "adagrad"])
 def test_a_week_day_by_day_is_as_good_as_retraining(days, tmp_path, model):
-    ((_, continued, retrained),) = next_day_losses(days, tmp_path, model, every_day=False)
+    ((_, continued, retrained),) = next_day_losses(days, model, every_day=False)
     assert continued < retrained + MOST_BEHIND
 
 

@@ -9,7 +9,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ctr_dask import export, load_predictor, load_settings, out_of_core_training, predict, run
+from ctr_dask import (
+    export,
+    history,
+    load_predictor,
+    load_settings,
+    out_of_core_training,
+    predict,
+    rollback,
+    run,
+)
 from tests.released.make import CHECKPOINTED, MODELS, OFTEN, QUIET, SMALL, in_memory
 
 SAVED = Path(__file__).parent / "0.1.0"
@@ -39,9 +48,16 @@ def test_a_model_keeps_its_prices():
 
 
 @pytest.mark.parametrize("name", SCORES["continued"])
-def test_a_model_continues(name):
-    later = out_of_core_training(SAVED / "second.csv.gz", start=SAVED / name, **QUIET)
-    assert later.predict(ROWS) == pytest.approx(np.array(SCORES["continued"][name]), rel=1e-3)
+def test_a_model_continues(name, tmp_path):
+    out = shutil.copytree(SAVED / name, tmp_path / "out")
+    later = out_of_core_training(SAVED / "second.csv.gz", start=out, out=out, **QUIET)
+    now, then, before = later.predict(ROWS), SCORES["continued"][name], SCORES["saved"][name]
+    # It learns all rows, which 0.1.0 did not, and is calibrated more steadily.
+    assert np.corrcoef(np.ravel(now), np.ravel(then))[0, 1] > 0.97
+    assert 0 < np.abs(now - before).mean() < np.abs(np.subtract(then, before)).mean()
+    assert [each["version"] for each in history(out)] == [1, 2]
+    rollback(out)
+    assert (out / "state.ctr").read_bytes() == (SAVED / name / "state.ctr").read_bytes()
 
 
 @pytest.mark.parametrize("name", CHECKPOINTED)

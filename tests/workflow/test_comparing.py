@@ -32,7 +32,7 @@ def test_learned_rows_are_refused_by_compare_and_named_by_evaluate(ads, model, c
 
 def test_another_tools_scores_are_the_old_side(ads, model, cli, tmp_path):
     truth, clicks = pd.read_csv(ads.truths[1]).probability, pd.read_csv(ads.days[1]).click
-    truth.to_csv(tmp_path / "scores.txt", index=False)
+    truth.to_csv(tmp_path / "scores.txt", index=False, header=False)
     options = "--json", "--blocksize", "100kB"
     status, out, _ = cli(
         "compare", "--scores", tmp_path / "scores.txt", model, ads.days[1], *options

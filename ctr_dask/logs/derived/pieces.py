@@ -7,6 +7,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from ctr_dask.logs.files import File
 from ctr_dask.logs.frames import Reading
 from ctr_dask.logs.pieces import Batch, Piece
 
@@ -37,6 +38,10 @@ class DerivedPiece(Piece):
     derivation: Derivation
     copying: Reading
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def origin(self) -> File | None:
+        return self.inner.origin
 
     def batches(self, reading: Reading, raw: bool = False) -> Iterator[Batch]:
         stored, tally, left = self.derivation.reading(reading), list[object](), self.limit

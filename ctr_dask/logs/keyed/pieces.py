@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from ctr_dask.errors import InputError
 from ctr_dask.logs.faults import Fault
+from ctr_dask.logs.files import File
 from ctr_dask.logs.frames import Reading
 from ctr_dask.logs.names import listing
 from ctr_dask.logs.pieces import TEXT_KEPT, BadRow, Batch, Piece, without
@@ -82,6 +83,10 @@ class KeyedPiece(Piece):
         size, rows, streamed = text.size, text.estimated_rows, text.streamed
         own = {"text": text, "syntax": syntax, "keys": frozenset(keys), "watch": watch}
         return cls(size=size, estimated_rows=rows, streamed=streamed, **own)  # type: ignore[arg-type]
+
+    @property
+    def origin(self) -> File | None:
+        return self.text.origin
 
     def batches(self, reading: Reading, raw: bool = False) -> Iterator[Batch]:
         done = 0

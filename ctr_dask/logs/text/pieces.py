@@ -38,6 +38,10 @@ class TextPiece(Piece):
     blocksize: int
     passing: bool = False
 
+    @property
+    def origin(self) -> File | None:
+        return self.file
+
     def batches(self, reading: Reading, raw: bool = False) -> Iterator[Batch]:
         parser = self._parser(reading)
         if raw and parser.layout.names != self.layout.names:

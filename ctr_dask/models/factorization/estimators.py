@@ -14,6 +14,8 @@ from ctr_dask.models.online.base import OnlineClassifier, Part
 from ctr_dask.models.online.kernels import CsrRows, linear_margins
 from ctr_dask.models.validation import check_range
 
+INHERITED_SQUARES = 0.0
+
 
 def _layout(n_fields: int, factors: int, field_aware: bool) -> tuple[int, int]:
     """The `Factors.stride` and the width of a row of vectors."""
@@ -52,6 +54,9 @@ class _FactorizationMachine(OnlineClassifier):
     n_lists: int
     factor_columns: Any
     random_state: Any
+    owners_: ndarray
+    vectors_: ndarray
+    squares_: ndarray
 
     def scoring_arrays(self) -> dict[str, ndarray]:
         """Copies of the arrays that `factor_kernels.factor_margins` takes as keywords."""
@@ -60,6 +65,19 @@ class _FactorizationMachine(OnlineClassifier):
             "vectors": self.vectors_.copy(),
             "layout": np.array(self._factors()[2:]),
         }
+
+    def reassign_vectors(self, columns: ndarray, fields: ndarray) -> None:
+        """Let just these `columns` own vectors, each of which has its values in one of `fields`.
+
+        A column that owned none starts from its field's shared vector, so its predictions stay.
+        """
+        self._check_memory(self.n_fields_, len(columns))
+        owned, shared = self.owners_[columns], np.arange(self.n_fields_)
+        rows = np.append(shared, np.where(owned >= 0, owned, fields))
+        self.vectors_, self.squares_ = self.vectors_[rows], self.squares_[rows]
+        self.squares_[self.n_fields_ :][owned < 0] *= INHERITED_SQUARES
+        self.owners_ = np.full(self.n_features_in_, -1, np.int32)
+        self.owners_[columns] = self.n_fields_ + np.arange(len(columns))
 
     def check_parameters(self) -> None:
         super().check_parameters()
