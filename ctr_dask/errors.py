@@ -51,7 +51,7 @@ def in_python(advice: str) -> str:
 
     tables = [f'{t}={{"{name}": {_literal(value)}}}' for t, name, value in SETTING.findall(advice)]
     advice = OPTION.sub(argument, SETTING.sub(r"\1.\2=\3", advice))
-    return f"{advice} In Python: {', or '.join(dict.fromkeys(tables))}." if tables else advice
+    return f"{advice} In Python: {'; '.join(dict.fromkeys(tables))}." if tables else advice
 
 
 def _literal(value: str) -> str:

@@ -109,6 +109,8 @@ def _partial_leaks(
         return
     # Among several classes, a value that rules out the commonest is ordinary.
     binary = encoding.schema.task == "binary"
+    if not binary and outcomes.clicked.mean() > 0.5:  # No class stands for "nothing happened".
+        return
     once = replace(outcomes, counted=outcomes.counted & distinct)
     # In a log of a few rows repeated, any column tells the label by rote. With few columns,
     # rows repeat by nature, and one of each would be too few to show anything.

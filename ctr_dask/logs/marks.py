@@ -1,4 +1,4 @@
-"""Choosing the decimal mark of a log."""
+"""Choosing a log's decimal mark, and what groups its thousands."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,9 +10,28 @@ from ctr_dask.settings.input import InputSettings
 
 WITH_COMMA = r"^[+-]?\d+(,\d+)?([eE][+-]?\d+)?$"
 POINTED = r"^[+-]?(0|[1-9]\d{0,2}(\.\d{3})*)$"
+GROUPINGS = [(",", "."), (".", ","), (" ", ","), (" ", "."), ("'", ".")]
 
 
-def choose_decimal(sample: pa.Table, settings: InputSettings, where: str) -> str:
+def choose_marks(sample: pa.Table, settings: InputSettings, where: str) -> tuple[str, str | None]:
+    """The decimal mark and that of thousands. A number with both, as 1,234.5, leaves no doubt."""
+    texts = [column for column in sample.columns if column.type == pa.string()]
+    for column in texts if not (settings.decimal or settings.thousands) else ():
+        if not any_match(column, r"\d\D\d{3}[.,]\d"):
+            continue
+        values = cells.without_currency(filled(column))
+        for thousands, decimal in GROUPINGS:
+            group = r"\p{Zs}" if thousands == " " else f"[{thousands}]"
+            start = rf"^[+-]?(0|[1-9]\d{{0,2}})({group}\d{{3}})"
+            both = any_match(values, rf"{start}+[{decimal}]\d+$")
+            if both and share(values, rf"{start}*([{decimal}]\d+)?$") > 0.99:
+                as_decimal = rf"^[+-]?(0{group}\d+|\d+{group}(\d\d?|\d{{4,}}))$"
+                if not any(any_match(other, as_decimal) for other in texts):
+                    return decimal, thousands
+    return _choose_decimal(sample, settings, where), settings.thousands
+
+
+def _choose_decimal(sample: pa.Table, settings: InputSettings, where: str) -> str:
     """The decimal mark of the columns in `sample` that hold nothing but numbers."""
     if settings.decimal or settings.thousands in (".", ","):
         return settings.decimal or {".": ",", ",": "."}[settings.thousands or ","]

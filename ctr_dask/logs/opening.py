@@ -22,7 +22,7 @@ from ctr_dask.logs.derived.deriving import Labelling
 from ctr_dask.logs.formats import open_source
 from ctr_dask.logs.frames import FEATURES, Reading, delivered
 from ctr_dask.logs.log import Log
-from ctr_dask.logs.marks import choose_decimal
+from ctr_dask.logs.marks import choose_marks
 from ctr_dask.logs.names import (
     check_distinct,
     find_name,
@@ -96,10 +96,10 @@ def open_log(
         maybe = [name for name in sample.column_names if not find_name(name, others)]
     else:
         maybe = [name for name in schema.named("number", "label") if name in sample.column_names]
-    decimal = choose_decimal(sample.select(maybe), input, source.name)
+    decimal, thousands = choose_marks(sample.select(maybe), input, source.name)
     chosen, guessed = schema is None, list[str]()
     if schema is None:
-        to_numbers = partial(cells.to_numbers, decimal=decimal, thousands=input.thousands)
+        to_numbers = partial(cells.to_numbers, decimal=decimal, thousands=thousands)
         needed = None if labelling else bool(need_label)
         found, guessed = roles.choose_columns(
             sample, columns, to_numbers, task, needed, source.name
@@ -117,7 +117,7 @@ def open_log(
     found_as = (find_name(column.name, list(sources)) or column.name for column in wanted.columns)
     origins = tuple(sources.get(name, name) for name in found_as)
     skip, folders = input.bad_rows == "skip", source.folders + source.outer_folders
-    reading = Reading(wanted, origins, decimal, input.thousands, skip, folders)
+    reading = Reading(wanted, origins, decimal, thousands, skip, folders)
     replace(reading, sources=tuple(c.name for c in wanted.columns)).locate(
         list(sources), source.name
     )

@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 from ctr_dask.errors import InputError
 from ctr_dask.logs import cells
 from ctr_dask.logs.cells import Cells
-from ctr_dask.logs.names import (
-    words,
-)
+from ctr_dask.logs.names import words
 from ctr_dask.logs.samples import filled
 from ctr_dask.logs.schema import Column, Schema
 from ctr_dask.settings.input import ColumnSettings
 
 NAMED_MONTHS = ("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y")
+NAMED_MONTH = r"\d\d?[ -][A-Za-z]{3,9}[ -]|[A-Za-z]{3,9} \d\d?, "
+CLOCK = r"( \d\d?:\d\d(:\d\d)?( .M)?)?"
 TIME = r"(.*_)?(time|timestamp|ts|date|datetime|dt|hour|day|epoch|at)(_(s|ms|us|ns|utc))?"
 TIME_DIGITS = {8: ("%Y%m%d", "%y%m%d%H"), 10: ("epoch_s", "%Y%m%d%H"), 13: ("epoch_ms",)}
 TIME_DIGITS |= {
@@ -43,16 +43,13 @@ def choose_time_format(
         formats = list(TIME_DIGITS.get(len(first), ()))
     elif re.fullmatch(r"\d{10}\.\d+", first) and hinted:
         formats = ["epoch_s"]
-    elif re.fullmatch(r"(\d\d?[ -][A-Za-z]{3,9}[ -]|[A-Za-z]{3,9} \d\d?, )\d{4}", first):
-        formats = [form for form in NAMED_MONTHS if _fits(values, form, False)][:1]
-    elif date := re.fullmatch(
-        r"\d\d?([./-])\d\d?\1(\d{4}|\d\d)( \d\d?:\d\d(:\d\d)?( .M)?)?", first
-    ):
-        mark, year, clock, seconds, noon = date.groups()
-        tail = f"{mark}%Y" if len(year) == 4 else f"{mark}%y"
-        if clock:
-            tail += (" %I:%M" if noon else " %H:%M") + ":%S" * bool(seconds) + " %p" * bool(noon)
-        if hinted or clock or len(year) == 4:
+    elif date := re.fullmatch(rf"(?:{NAMED_MONTH})\d{{4}}{CLOCK}", first):
+        dates = (form + _clock(*date.groups()) for form in NAMED_MONTHS)
+        formats = [form for form in dates if _fits(values, form, False)][:1]
+    elif date := re.fullmatch(rf"\d\d?([./-])\d\d?\1(\d{{4}}|\d\d){CLOCK}", first):
+        mark, year, *clock = date.groups()
+        tail = (f"{mark}%Y" if len(year) == 4 else f"{mark}%y") + _clock(*clock)
+        if hinted or any(clock) or len(year) == 4:
             formats = [f"%d{mark}%m{tail}", f"%m{mark}%d{tail}"][: 1 if mark == "." else 2]
     if settings.time_format and (hinted or formats):
         if _fits(values, settings.time_format, False):
@@ -69,6 +66,11 @@ def choose_time_format(
             f"written. Say how, as in {' or '.join(ways)}."
         )
     return None
+
+
+def _clock(clock: str | None, seconds: str | None, noon: str | None) -> str:
+    hours = " %I:%M" if noon else " %H:%M"
+    return hours + ":%S" * bool(seconds) + " %p" * bool(noon) if clock else ""
 
 
 def with_time_format(schema: Schema, sample: pa.Table, time_format: str | None) -> Schema:

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from ctr_dask.checks.leaks import find_leaks
+from ctr_dask.features.encoding import Encoding
 
 
 def either(after, leaked, usual):
@@ -69,3 +72,10 @@ def test_nonclicks_that_stand_for_many_count_as_many(shop, encode):
     assert leaks(encode, frame)
     assert not leaks(encode, frame, logged_nonclicks=0.01)
     assert not leaks(encode, frame.assign(w=either(frame.click, 1.0, 100.0)))
+
+
+def test_a_column_that_narrows_down_many_classes_passes(encode):
+    classes = np.random.default_rng(0).integers(40, size=4000)
+    _, encoding, rows = encode(pd.DataFrame({"click": classes, "x": (classes // 4).astype(str)}))
+    schema = replace(encoding.schema, task="multiclass", classes=tuple(map(str, range(40))))
+    assert find_leaks(rows, Encoding(schema), {}) == []

@@ -80,6 +80,7 @@ def test_a_cut_off_file_is_not_taken_for_a_stripped_one(last, read, write):
         ("label,n,w\n0,1,-1\n", {"weight": "w"}, "a weight of 0 or more"),
         ("label;n\n0;1,234\n1;12\n", {}, "input.thousands"),
         ("label;n\n0;1.234\n1;12\n0;2.500\n0;7.125\n", {}, "input.thousands"),
+        ("label;n;m\n0;1.234,5;0.125\n1;12;0.250\n", {}, "input.thousands"),
         ("label,day\n0,01/02/2026\n1,03/02/2026\n", {}, "columns.time_format"),
         ("label,n\n0,1\n".encode("utf-16"), {}, "input.encoding"),
     ],
@@ -93,6 +94,12 @@ def test_settings_settle_how_numbers_are_written(read, write):
     path = write("label;n\n0;1,234\n1;12\n")
     assert read(path, thousands=",").columns["n"] == [1234, 12]
     assert read(path, decimal=",").columns["n"] == [1.234, 12]
+
+
+@pytest.mark.parametrize("large", ["1,234.5", "$1,234.50", "1.234,5", "1\xa0234,5", "1'234.5"])
+def test_a_number_with_both_marks_needs_no_setting(read, write, large):
+    small = "7,25" if large.endswith(",5") else "7.25"
+    assert read(write(f"label;n\n0;{small}\n1;{large}\n")).columns["n"] == [7.25, 1234.5]
 
 
 def test_limits(read, write, short_sample):
