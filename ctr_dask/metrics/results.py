@@ -1,6 +1,7 @@
 """The shapes of results, as metrics.json and `--json` hold them. docs/metrics.md has the keys."""
 
 from collections.abc import Mapping
+from html import escape
 from typing import Any, Literal, Required, TypedDict, cast
 
 from ctr_dask.logs.schema import Task
@@ -140,6 +141,11 @@ class Evaluation(dict[str, Any]):
             return self[name]
         except KeyError:
             raise AttributeError(name) from None
+
+    def _repr_html_(self) -> str | None:
+        if "verdict" in self:
+            return f"<p>{escape(self['verdict'])}</p>"
+        return self.table().to_html() if "baselines" in self else None
 
     def table(self) -> Any:
         """The model and its baselines side by side, as a DataFrame with a row a threshold."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from ctr_dask.settings.input import Texts
 from ctr_dask.settings.section import Section
 
 Ratio = Annotated[float, Field(ge=0)]
@@ -22,7 +23,7 @@ class SplitSettings(Section):
         default="row",
         description='"row" hashes each row\'s position or keys. "time" holds out the latest.',
     )
-    keys: tuple[str, ...] = Field(
+    keys: Texts = Field(
         default=(), description="Columns whose values stay on one side, such as a user's id."
     )
     column: str | None = Field(

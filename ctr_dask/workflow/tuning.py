@@ -22,6 +22,9 @@ TUNE_SHORTCUTS = ("models", "space", "score", "folds")
 class CrossValidation(dict[str, dict[str, Any]]):
     """By metric: its `mean`, its sample deviation `std`, and its value in each of the `folds`."""
 
+    def _repr_html_(self) -> str:
+        return self.table().to_html()
+
     def table(self) -> Any:
         """A DataFrame with a row a metric."""
         import pandas as pd

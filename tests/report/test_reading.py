@@ -43,7 +43,7 @@ def test_rare_clicks_get_a_threshold_that_rows_reach(rare):
     page = render_report(result.metrics)
     assert re.findall("Confusion matrix at (.*): bought", page) == ["0.01"]
     named = evaluate_predictor(result.predictor, log, [0.5], progress="none")
-    assert len(named.thresholds) == 1
+    assert len(named.thresholds) == 1 and f"{named.log_loss:.6f}" in named._repr_html_()
 
 
 def test_the_logs_own_words_and_exact_counts(rare):
