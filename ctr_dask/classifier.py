@@ -9,7 +9,12 @@ import pandas as pd
 import pyarrow as pa
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+)
 
 from ctr_dask.errors import InputError
 from ctr_dask.families.registry import family_named
@@ -75,6 +80,7 @@ class ClickClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on a pandas or Polars frame, an Arrow table, a list of dicts or a 2-D array."""
+        name = y.name if isinstance(getattr(y, "name", None), str) and y.name else "label"
         table, y = _table(X), column_or_1d(y, warn=True)
         check_classification_targets(y)
         check_consistent_length(range(len(table)), y, sample_weight)
@@ -93,7 +99,7 @@ class ClickClassifier(ClassifierMixin, BaseEstimator):
         if task == "regression" or (task == "binary" and len(classes) > 2):
             raise InputError(f"{settings.model.name} is no model of {len(classes)} classes.")
 
-        names, label = table.column_names, _unused("label", table)
+        names, label = table.column_names, _unused(name, table)
         texts = [str(each) for each in (classes if len(classes) > 2 else (0, 1))]
         roles: dict[str, Any] = {"label": label, "classes": texts}
         table = table.append_column(label, pa.array(texts).take(codes))
@@ -161,12 +167,14 @@ def _table(X: Any) -> pa.Table:
         return to_arrow(X.reset_index(drop=True))
     if _is_named(X):
         return to_arrow(X)
-    array = X if isinstance(X, pd.DataFrame) else np.asarray(X, getattr(X, "dtype", object))
-    if array.ndim != 2:
-        raise InputError(
-            f"Expected a frame or a dense 2-D array, not {type(X).__name__}. For paths and Dask "
-            "DataFrames, use `ctr_dask.run`."
-        )
+    if isinstance(X, str | os.PathLike) or hasattr(type(X), "__dask_graph__"):
+        raise InputError("X must be in memory. For paths and Dask DataFrames, use `ctr_dask.run`.")
+    array = X
+    if not isinstance(X, pd.DataFrame):
+        kept = (
+            object if isinstance(X, list | tuple) else None
+        )  # Or numbers beside text become text.
+        array = check_array(X, dtype=kept, ensure_all_finite=False)
     frame = pd.DataFrame(array).set_axis(_numbered(array.shape[1]), axis=1)
     return to_arrow(frame.reset_index(drop=True))
 

@@ -27,9 +27,11 @@ from ctr_dask.dataset.source import EncodedLog, Filters, Loader, OnChunks, Plan,
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.rows import Rows
+from ctr_dask.logs.by_line import RowIndex, texts_of
 from ctr_dask.logs.frames import Reading
 from ctr_dask.logs.log import Log, partitions_of, to_table
-from ctr_dask.logs.text.lines import LineCounts, LineIndex, LinesPiece, counting_tasks
+from ctr_dask.logs.pieces import Piece
+from ctr_dask.logs.text.lines import LineCounts, LineIndex, counting_tasks
 from ctr_dask.scoring.values import FrequentValues
 
 CHUNK_BYTES = 12 << 20  # Of encoded rows, which a scan parses at a time.
@@ -102,6 +104,10 @@ class DirectLog(EncodedLog):
         sampled = self.recovering(attempt).tokens()
         return sampled | self.sketch.tokens() if self._plan is not None else sampled
 
+    def as_read(self) -> Log:
+        plan = self._plan if self._plan is not None else self._whole_plan()
+        return replace(self.log, pieces=self._index.covering(plan))
+
     @cached_property
     def sketch(self) -> Sketch:
         def attempt() -> Sketch:
@@ -131,8 +137,8 @@ class DirectLog(EncodedLog):
             future = self.tasks.submit(stage, self._reader.scan, pieces[first:stop], task)
             yield future, sum(piece.estimated_rows for piece in pieces[first:stop])
 
-    def _count(self) -> LineIndex:
-        tasks = counting_tasks(self.log.pieces)
+    def _count(self) -> RowIndex:
+        tasks = counting_tasks(texts_of(self.log.pieces))
         estimate = sum(piece.estimated_rows for piece in self.log.pieces)
         with self.session.stage("count", rows=estimate) as stage:
             counts = []
@@ -141,9 +147,13 @@ class DirectLog(EncodedLog):
             ):
                 counts.append(self.tasks.fetch(future))
                 stage.advance(counts[-1].feeds.sum())
-        return LineIndex(counts)
+            return RowIndex.of(LineIndex(counts), self.log.pieces[0], self.log.reading, self._each)
 
-    def _pieces(self, ranges: np.ndarray) -> list[LinesPiece]:
+    def _each(self, func: Callable[..., Any], pieces: Iterable[Piece], *args: Any) -> Iterator[Any]:
+        started = (self.tasks.submit("count", func, piece, *args) for piece in pieces)
+        return map(self.tasks.fetch, ahead(started, sum(self.session.workers().values())))
+
+    def _pieces(self, ranges: np.ndarray) -> list[Piece]:
         return [self._index.piece(part) for part in cut(ranges, self._chunk_rows)]
 
     def _sample(self, rows: int) -> list[Future]:
@@ -175,10 +185,13 @@ class DirectLog(EncodedLog):
             self._homes[number] = on
         return self.tasks.compute(partitions[number], on=on)
 
+    def _whole_plan(self) -> Plan:
+        return cut(np.array([[0, self.n_rows]]), CHUNKS_A_TASK * self._chunk_rows)
+
     def _stored(self) -> Plan:
         """The plan, once the held-out rows of all its blocks are stored."""
         if self._plan is None:
-            self._plan = cut(np.array([[0, self.n_rows]]), CHUNKS_A_TASK * self._chunk_rows)
+            self._plan = self._whole_plan()
         plan = self._plan
         if missing := [number for number in range(len(plan)) if number not in self._homes]:
             partitions = self._partitions(plan, True)
@@ -221,16 +234,18 @@ class _BlockReader:
     reading: Reading
     encoding: Encoding
 
-    def scan(self, pieces: Iterable[LinesPiece], task: OnChunks) -> Any:
+    def scan(self, pieces: Iterable[Piece], task: OnChunks) -> Any:
         return task(self._read(piece)[1] for piece in pieces)
 
-    def sample(self, piece: LinesPiece, sampled: int) -> tuple[Rows, Sketch]:
+    def sample(self, piece: Piece, sampled: int) -> tuple[Rows, Sketch]:
         table, rows = self._read(piece)
         return rows, Sketch.of(table, rows, self.encoding, sampled)
 
-    def _read(self, piece: LinesPiece) -> tuple[pa.Table, Rows]:
+    def _read(self, piece: Piece) -> tuple[pa.Table, Rows]:
         table = pa.concat_tables(batch.table for batch in piece.batches(self.reading))
-        return table, replace(self.encoding.encode(table), positions=piece.positions())
+        positions = piece.positions()
+        assert positions is not None
+        return table, replace(self.encoding.encode(table), positions=positions)
 
 
 def _encode_and_split(

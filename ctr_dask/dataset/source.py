@@ -84,6 +84,10 @@ class EncodedLog(ABC):
     def values(self) -> dict[str, list[str]]:
         """By column: the distinct tokens if it is listed, or else some frequent ones."""
 
+    def as_read(self) -> Log:
+        """The log, in the pieces that its rows are read in."""
+        return self.log
+
     def skipped(self) -> Iterator[list[Any]]:
         """The malformed rows that were left out, in the log's order."""
         return iter(())

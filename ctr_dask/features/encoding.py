@@ -137,14 +137,16 @@ class Encoding:
         import pyarrow.compute as pc
 
         lists = {name: table[name].combine_chunks() for name in self.bags}
-        owners = np.concatenate([pc.list_parent_indices(c).to_numpy() for c in lists.values()])
         hashes = np.concatenate(
             [hash_tokens(name, c.flatten(), self.verbatim) for name, c in lists.items()]
         )
         for j, column in enumerate(lists.values()):
             records["bag_size"][:, j] = pc.list_value_length(column).fill_null(0).to_numpy()
-        sizes = np.bincount(owners, minlength=len(table))
+        sizes = records["bag_size"].sum(axis=1, dtype=np.int64)
         records["bag_start"] = np.cumsum(sizes) - sizes
+        if len(lists) == 1:
+            return hashes
+        owners = np.concatenate([pc.list_parent_indices(c).to_numpy() for c in lists.values()])
         return hashes[np.argsort(owners, kind="stable")]
 
 

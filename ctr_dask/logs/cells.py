@@ -19,6 +19,7 @@ NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 EPOCH_UNITS = {"epoch_s": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
 CURRENCY = r"^(\s*[+-]?)\p{Sc}\p{Zs}*|\p{Zs}*\p{Sc}\s*$"
 SECONDS = pa.timestamp("s")
+LISTS = pa.list_(pa.string())
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -108,6 +109,10 @@ def to_lists(
         cells = pc.split_pattern(written(cells), separator or "\0")
     chunks = []
     for chunk in cells.chunks:
+        plain = chunk.type == LISTS and not (chunk.null_count or chunk.values.null_count)
+        if plain and pc.min(pc.binary_length(chunk.values)).as_py():
+            chunks.append(chunk)
+            continue
         tokens = written(pa.chunked_array([chunk.flatten()])).combine_chunks()
         kept = pc.not_equal(tokens, "")
         zero = pa.array([0], pa.int32())
@@ -115,7 +120,7 @@ def to_lists(
         kept_before = pa.concat_arrays([zero, pc.cumulative_sum(kept.cast(pa.int32()))])
         offsets = kept_before.take(pa.concat_arrays([zero, ends]))
         chunks.append(pa.ListArray.from_arrays(offsets, tokens.filter(kept)))
-    return pa.chunked_array(chunks, pa.list_(pa.string()))
+    return pa.chunked_array(chunks, LISTS)
 
 
 def is_missing(cells: Cells) -> Cells:

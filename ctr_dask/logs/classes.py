@@ -13,17 +13,8 @@ from ctr_dask.logs.names import find_name, is_unnamed, listing, words
 from ctr_dask.logs.schema import Task
 from ctr_dask.settings.input import ColumnSettings
 
-LABEL_NAMES = (
-    "label",
-    "click",
-    "clicked",
-    "is_click",
-    "is_clicked",
-    "clk",
-    "target",
-    "y",
-    "converted",
-)
+CLICK_NAMES = ("label", "click", "clicked", "is_click", "is_clicked", "clk")
+LABEL_NAMES = (*CLICK_NAMES, "target", "y", "converted")
 CLICKS = r"(n_|num_|total_)?clicks|clicks?_(count|cnt)|clk"
 MOST_CLASSES = 1000
 

@@ -1,6 +1,7 @@
 """Nested values as flat columns."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ def is_within(name: str, parent: str) -> bool:
     return name.casefold().startswith(f"{parent.casefold()}.")
 
 
+@lru_cache(256)
 def _is_deep(kind: pa.DataType) -> bool:
     inner = kind.value_type if is_list(kind) else None
     return bool(pa.types.is_struct(kind) or (inner and (is_list(inner) or _is_deep(inner))))

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from ctr_dask.errors import InputError
 from ctr_dask.logs import cells, labels, roles
-from ctr_dask.logs.classes import MOST_CLASSES, choose_classes
+from ctr_dask.logs.classes import CLICK_NAMES, MOST_CLASSES, choose_classes
 from ctr_dask.logs.criteo import COUNTS, TOKENS, criteo_names
 from ctr_dask.logs.derived.counts import may_count
 from ctr_dask.logs.derived.deriving import Labelling
@@ -150,7 +150,7 @@ def _without_unused(source: Source, settings: ColumnSettings, schema: Schema | N
     by_place = bool(settings.names) or is_unnamed(source.names)
     used = None
     if schema:
-        used = schema.named(*FEATURES, "label")
+        used = [*schema.named(*FEATURES, "label"), *filter(None, [settings.label]), *CLICK_NAMES]
         by_place |= is_unnamed(schema.named(*FEATURES))
     elif label and settings.others == "ignore" and not by_place:
         named = [name for name, role in roles.named_columns(settings) if role != "ignored"]
@@ -190,6 +190,8 @@ def _rename(
         unrelated = not matched and (is_unnamed(features) or is_unnamed(source.names))
         if counted or unrelated:
             names = match_positions(schema, len(names), folders, source.name)
+        elif other := _other_label(schema, names, settings):
+            names = [schema.label or name if name == other else name for name in names]
     elif not all(find_name(name, names) for name in usual[:-1]):
         usual = []
     names += folders
@@ -197,6 +199,17 @@ def _rename(
     names = [name if name in usual else spelled.get(name, name) for name in names]
     check_distinct(names, source.name)
     return dict(zip([*source.names, *folders], names, strict=True))
+
+
+def _other_label(schema: Schema, names: list[str], settings: ColumnSettings) -> str | None:
+    """What a log that lacks a model's label has instead: `click`, say, for the count `clicks`."""
+    if not schema.label or find_name(schema.label, names):
+        return None
+    usual = CLICK_NAMES if any(column.trials for column in schema.columns) else ()
+    own = [column.name for column in schema.columns]
+    free = [name for name in names if not find_name(name, own)]
+    wanted = [settings.label] if settings.label else usual
+    return next(filter(None, (find_name(name, free) for name in wanted)), None)
 
 
 def first_rows(pieces: list[Piece], rows: int | None, reading: Reading) -> list[Piece]:

@@ -38,6 +38,7 @@ def conclude(job: Job, trial: Trial) -> tuple[Predictor, SavedState | None]:
     job = replace(job, problem=job.problem.with_settings(trial.settings))
     problem, settings = job.problem, job.problem.settings
     if not job.logs[0].sketched:  # Only training has shown all of the rows.
+        job.check_clicks()
         job.check_copies()
     start, prior = job.request.earlier, trial.prior
     earlier, evidence = start.predictor if start else None, None

@@ -27,6 +27,7 @@ from ctr_dask.dataset.split import (
 )
 from ctr_dask.dataset.stored import StoredLog
 from ctr_dask.dataset.times import TimeCounts
+from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.logs.faults import NotANumberError
 from ctr_dask.logs.finding import check_given_once
@@ -130,6 +131,13 @@ class Job:
         log = _open(both, request.settings, train.source.encoding)
         return replace(train, source=StoredLog(self.problem.session, log, train.source.encoding))
 
+    def check_clicks(self) -> None:
+        """For a log that is learned as it is read: how any log of clicks has matched it."""
+        if self.logs[0].log.clicks:
+            logs = [log.as_read() for log in self.logs]
+            matching = check_matching(self.problem.session, logs, self.problem.settings)
+            self.notes.extend([matching.describe()] if matching else [])
+
     def check_copies(self) -> None:
         refuse_copies(self.problem, self.test, [log.sketch for log in self.logs])
 
@@ -147,6 +155,10 @@ def do_job(request: Request, work: Callable[[Job], Result]) -> Result:
             except (IrregularLinesError, NotANumberError):
                 job.problem.checkpoint.clear()
                 job.problem.session.say("Some rows need a closer look. Starting again.")
+            except InputError:
+                if not job.logs[0].sketched:  # Clicks that match nothing would be the real cause.
+                    job.check_clicks()
+                raise
     with open_job(replace(request, direct=False)) as job:
         return work(job)
 
@@ -212,7 +224,7 @@ def _start(request: Request, stack: ExitStack) -> Job:
     request = replace(request, settings=settings)
     (encoded, filters), notes = _encoded(request, session, logs[0], encoding, direct)
     stored = [encoded, *(StoredLog(session, each, encoding) for each in logs[1:])]
-    matching = check_matching(session, logs, settings)
+    matching = check_matching(session, logs, settings) if encoded.sketched else None
     job = _split(request, stored, filters)
     job.notes.extend(each.describe() for each in (matching, logs[0].counts) if each)
     if encoded.sketched:

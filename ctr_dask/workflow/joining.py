@@ -11,6 +11,7 @@ from distributed import WorkerPlugin
 
 from ctr_dask.cluster.session import Session
 from ctr_dask.cluster.tasks import Tasks
+from ctr_dask.logs.bundles import Bundle
 from ctr_dask.logs.derived.clicks import Clicks, clicks_for
 from ctr_dask.logs.derived.join import Matching, judge_matching
 from ctr_dask.logs.derived.pieces import DerivedPiece
@@ -56,7 +57,7 @@ def check_matching(session: Session, logs: Sequence[Log], settings: Settings) ->
 
     collect()
     keys = []
-    for log in logs:
+    for log in map(_unbundled, logs):
         own = [piece.key for piece in log.pieces if isinstance(piece, DerivedPiece)]
         # A piece that came from the cache, or whose worker has gone, has left no tally.
         while unread := [number for number, key in enumerate(own) if key not in tallies]:
@@ -69,6 +70,11 @@ def check_matching(session: Session, logs: Sequence[Log], settings: Settings) ->
     found = judge_matching(joined, every, settings.clicks, settings.input.rows is not None)
     session.say(found.describe())
     return found
+
+
+def _unbundled(log: Log) -> Log:
+    runs = (piece.members if isinstance(piece, Bundle) else [piece] for piece in log.pieces)
+    return replace(log, pieces=[piece for run in runs for piece in run])
 
 
 def _handed_in(token: str) -> dict[str, Any]:

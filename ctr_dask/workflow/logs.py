@@ -105,7 +105,7 @@ def summarise_log(
         Gets each piece's summary and bad rows, in this process and in the log's order. What it
         gives is merged instead.
     """
-    log, whole = log.bundled(), log
+    log = log.bundled()
     if log.reading.skip:
         check_writes([log], settings, [Path(SKIPPED_FILE)])
     with session_for([log], settings) as session:
@@ -124,7 +124,7 @@ def summarise_log(
             else:
                 pieces = map(tasks.fetch, leaves(progress))
                 summary, tally = reduce(merge_all, ([in_order(s, t.skipped), t] for s, t in pieces))
-        matching = check_matching(session, [whole], settings)
+        matching = check_matching(session, [log], settings)
     if not tally.rows:
         raise InputError(f"{log.name} has no rows that can be used.")
     check_skipping(log.name, (row.click for row in tally.skipped), tally.rows, tally.clicks)

@@ -7,6 +7,7 @@ from ctr_dask.dataset.direct import DirectLog
 from ctr_dask.dataset.source import EncodedLog
 from ctr_dask.dataset.stored import StoredLog
 from ctr_dask.features.encoding import Encoding
+from ctr_dask.logs.by_line import texts_of
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.text.lines import IrregularLinesError, counting_tasks
 from ctr_dask.selection.search import Candidates
@@ -42,7 +43,12 @@ def encoded_log(
         encoding.moment and split.by == "time" and split.test_after is None
     )
     large = sum(file.size for file in log.files) >= SMALLEST_FILE * len(log.files)
-    if direct and large and not (parsed or settings.cluster.cache) and counting_tasks(log.pieces):
+    if (
+        direct
+        and large
+        and not (parsed or settings.cluster.cache)
+        and counting_tasks(texts_of(log.pieces))
+    ):
         with suppress(IrregularLinesError):
             return DirectLog(session, log, encoding)
     return StoredLog(session, log, encoding)

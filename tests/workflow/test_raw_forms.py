@@ -128,6 +128,32 @@ def test_a_log_of_clicks_gives_the_labels(plain, clicks, tmp_path, cli):
     assert predict(found.predictor, tmp_path / "imps", tmp_path / "p.csv", **joined).rows == 3000
 
 
+@pytest.mark.parametrize("form", ["json", "vw", "joined", "shuffled"])
+def test_large_logs_are_learned_as_they_are_read(
+    plain, clicks, tmp_path, small_is_large, monkeypatch, form
+):
+    monkeypatch.setattr("ctr_dask.logs.by_line.TAIL_LINES", 50)
+    options, log, rows = {"train": {"epochs": 1}, **QUIET}, tmp_path / "log", plain
+    if form in ("json", "vw"):
+        {"json": as_jsonl, "vw": as_vw}[form](plain, log)
+    else:
+        noise = np.random.default_rng(0).normal(size=len(plain)) * (
+            20 if form == "joined" else 2000
+        )
+        rows = plain.iloc[np.argsort(np.arange(len(plain)) + noise)]
+        rows.drop(columns="click").to_csv(log, index=False)
+        options["clicks"] = {"data": clicks, "on": "request_id", "window": "1h"}
+    found, stored = run(log, **options), run(log, cache=tmp_path / "cache", **options)
+    np.testing.assert_array_equal(found.predictor.predict(plain), stored.predictor.predict(plain))
+    assert found.metrics["rows"] == stored.metrics["rows"]
+    assert sorted(found.metrics["notes"]) == sorted(stored.metrics["notes"])
+    assert ("encode" in found.metrics["timings"]) == (form == "shuffled")
+    if form == "joined":
+        options["clicks"]["data"] = clicks.assign(request_id=clicks.request_id.str.upper())
+        with pytest.raises(InputError, match="match no impression"):
+            run(log, **options)
+
+
 def test_frames_are_joined_by_several_keys_without_times(plain):
     rows = plain.assign(request_id=np.arange(len(plain)) // 2, slot=[1, 2] * 1500)
     hits = rows[rows.click == 1][["request_id", "slot"]].astype(float).rename(columns={"slot": "n"})
@@ -164,7 +190,9 @@ def counts():
 
 def impressions(counts):
     rows = counts.loc[counts.index.repeat(counts.Impressions)]
-    clicked = rows.groupby(level=0).cumcount() < rows.Clicks
+    place, n, k = rows.groupby(level=0).cumcount(), rows.Impressions, rows.Clicks
+    clicked = ((place + 1) * k + n // 2) // n > (place * k + n // 2) // n  # Evenly spread.
+    assert clicked.sum() == counts.Clicks.sum()
     return rows[["site", "bid"]].assign(Clicks=clicked.astype(int)).reset_index(drop=True)
 
 
@@ -177,6 +205,8 @@ def test_rows_of_counts_are_their_impressions(counts, tmp_path):
     files = create_split(log, tmp_path / "parts", **QUIET)
     assert evaluate_predictor(found.predictor, files.test, **QUIET)["log_loss"] == loss
     assert predict(found.predictor, log, tmp_path / "p.csv", **QUIET).rows == len(counts)
+    single = impressions(counts).rename(columns={"Clicks": "click"})
+    assert evaluate_predictor(found.predictor, single, **QUIET)["rows"] == len(single)
     both = compare(expected.predictor, found.predictor, log, input={"copies": "allow"}, **QUIET)
     assert both["new"]["rows"] == counts.Impressions.sum()
 

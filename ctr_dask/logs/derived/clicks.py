@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from ctr_dask.common.jit import kernel
 from ctr_dask.errors import InputError
 from ctr_dask.logs import labels
-from ctr_dask.logs.classes import LABEL_NAMES
+from ctr_dask.logs.classes import CLICK_NAMES
 from ctr_dask.logs.files import File
 from ctr_dask.logs.formats import open_source
 from ctr_dask.logs.frames import Reading
@@ -103,7 +103,7 @@ def open_clicks(settings: ClickSettings, input: InputSettings, columns: ColumnSe
 
 
 def _refuse_nonclicks(sample: pa.Table, where: str) -> None:
-    for name in filter(None, (find_name(usual, sample.column_names) for usual in LABEL_NAMES[:6])):
+    for name in filter(None, (find_name(usual, sample.column_names) for usual in CLICK_NAMES)):
         values = labels.commonest(sample[name])
         if (pair := labels.usual_pair(values)) and pair[0] in map(labels.spelling, values):
             raise InputError(

@@ -48,7 +48,7 @@ def find_trials(sample: pa.Table, label: str | None, taken: Sequence[str]) -> st
 
 @dataclass(frozen=True)
 class Counts:
-    """Each row becomes its clicks and then its other impressions.
+    """Each row becomes its impressions, with the clicks evenly spread among them.
 
     Attributes
     ----------
@@ -96,12 +96,12 @@ class Counts:
         return replace(sized, growth=float(sized._lengths(amounts).sum() / max(len(first), 1)))
 
     def describe(self) -> str:
-        note = f"Each row was read as {self.names[0]} clicks in {self.names[1]} impressions."
+        note = "Each row was read as counts: its {!r} among its {!r}.".format(*self.names)
         if self.sizes == (1, 1):
             return note
         others, clicks = self.sizes
         return (
-            f"{note} They are so many that up to {others:,} non-clicks"
+            f"{note} The impressions are so many that up to {others:,} non-clicks"
             f"{f' or {clicks:,} clicks' * (clicks > 1)} make one weighted row. Counts of rows are "
             "of those; every score is per impression."
         )
@@ -117,16 +117,22 @@ class Counts:
 
     def rows(self, table: pa.Table, tally: list[object]) -> Iterator[pa.Table]:
         amounts = self._amounts(table)
-        amounts, lengths = amounts.reshape(-1), self._lengths(amounts).reshape(-1)
-        ends, rest = np.cumsum(lengths), table.drop_columns(list(self.names)).combine_chunks()
-        total = int(lengths.sum())
+        lengths = self._lengths(amounts)
+        sizes, rest = lengths.sum(axis=1), table.drop_columns(list(self.names)).combine_chunks()
+        ends, total = np.cumsum(sizes), int(sizes.sum())
         for start in range(0, max(total, 1), BATCH_ROWS):
             places = np.arange(start, min(start + BATCH_ROWS, total))
-            runs = np.searchsorted(ends, places, "right")
-            share, extra = np.divmod(amounts[runs], lengths[runs])
-            weights = share + (ends[runs] - places <= extra)
-            own = pa.array((1 - runs % 2).astype(np.int8)), pa.array(weights.astype(np.float64))
-            columns = [*(column.take(runs // 2) for column in rest.columns), *own]
+            rows = np.searchsorted(ends, places, "right")
+            # Samples and blocks are stretches of the log, so each stretch must have its share.
+            size, clicks = sizes[rows], lengths[rows, 0]
+            place = places - ends[rows] + size
+            share, over = np.divmod(place * clicks + size // 2, size)
+            clicked = over + clicks >= size
+            kind = rows, (~clicked).view(np.int8)
+            each, extra = np.divmod(amounts[kind], lengths[kind])
+            weights = each + (np.where(clicked, share, place - share) < extra)
+            own = pa.array(clicked.view(np.int8)), pa.array(weights.astype(np.float64))
+            columns = [*(column.take(rows) for column in rest.columns), *own]
             yield pa.table(columns, [*rest.column_names, *self.names])
 
     def copies(self, table: pa.Table) -> dict[str, pa.ChunkedArray]:

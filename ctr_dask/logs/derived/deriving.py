@@ -7,7 +7,7 @@ from typing import Self
 import pyarrow as pa
 
 from ctr_dask.errors import InputError
-from ctr_dask.logs.classes import LABEL_NAMES, find_label
+from ctr_dask.logs.classes import CLICK_NAMES, find_label
 from ctr_dask.logs.derived.clicks import ClickLog, only_time, open_clicks
 from ctr_dask.logs.derived.counts import Counts, clicks_among, find_trials
 from ctr_dask.logs.derived.join import Join
@@ -55,7 +55,7 @@ class Labelling:
             raise InputError("Rows of counts have their clicks. Give --trials or --clicks.")
         if joined:
             label = schema.label if schema else columns.label
-            own = [label] if label else LABEL_NAMES[:6]
+            own = [label] if label else CLICK_NAMES
             name = next(filter(None, (find_name(usual, names) for usual in own)), None)
             if name and not schema:
                 raise InputError(

@@ -62,19 +62,27 @@ class Join:
         clicked = places >= 0
         found, recent = Tally(len(table), places[clicked]), None
         if self.time and len(table):
-            shown = seconds(table[TIME if TIME in table.column_names else self.time[0].name])
+            shown = self._shown(table)
             (start, end), first, last = clicks.span, np.fmin.reduce(shown), np.fmax.reduce(shown)
             early = shown + (self.window or 0) < start
             uncovered = early if self.window is not None else early | (shown > end)
             found = found._replace(uncovered=int(uncovered.sum()), first=first, last=last)
             if self.window is not None:
                 late = clicks.times[found.matched] - shown[clicked] > self.window
-                recent = shown + self.window > end
+                recent = self.too_recent(table)
                 found = found._replace(late=int(late.sum()), recent=int(recent.sum()))
                 clicked[clicked] = ~late
         tally.append(found)
         table = table.append_column(self.label, pa.array(clicked.view(np.int8)))
         yield table.filter(~recent) if recent is not None and found.recent else table
+
+    def too_recent(self, table: pa.Table) -> np.ndarray:
+        """Which impressions may have had a click after the log of clicks ends."""
+        return self._shown(table) + (self.window or 0) > clicks_for(self.token).span[1]
+
+    def _shown(self, table: pa.Table) -> np.ndarray:
+        assert self.time
+        return seconds(table[TIME if TIME in table.column_names else self.time[0].name])
 
     def copies(self, table: pa.Table) -> dict[str, pa.ChunkedArray]:
         return {self.label: table[self.label]}
@@ -93,17 +101,21 @@ class Matching:
         Its distinct keys.
     unmatched, late
         Those that belong to no impression, and those that came after the window.
+    outside
+        Those of the unmatched that lie outside the impressions' times, as another day's do.
     too_recent
         Impressions that were left out, since the log of clicks ends within their window.
     """
 
     clicks: int
     unmatched: int
+    outside: int
     late: int
     too_recent: int
 
     def describe(self) -> str:
         parts = [f"Of {self.clicks:,} distinct clicks, {self.unmatched:,} matched no impression"]
+        parts[0] += f" ({self.outside:,} are from other times)" * bool(self.outside)
         parts += [f"{self.late:,} came after the window"] * bool(self.late)
         recent = (
             f" {self.too_recent:,} impressions were left out as too recent: the log of clicks "
@@ -123,7 +135,11 @@ def judge_matching(
         sum(getattr(each, name) for each in tallies)
         for name in ("rows", "late", "recent", "uncovered")
     )
-    found = Matching(len(matched), int((~matched).sum()), late, recent)
+    # The clicks of other days are not meant to match.
+    first = np.fmin.reduce([math.nan, *(each.first for each in tallies)])
+    last = np.fmax.reduce([math.nan, *(each.last for each in tallies)])
+    due = matched | ~((clicks.times < first) | (clicks.times > last))
+    found = Matching(len(matched), int((~matched).sum()), int((~due).sum()), late, recent)
     if rows and recent == rows:
         raise InputError(
             f"All {rows:,} impressions are too recent: {log.name} ends within clicks.window of "
@@ -131,10 +147,6 @@ def judge_matching(
         )
     if settings.mismatch == "allow":
         return found
-    # The clicks of other days are not meant to match.
-    first = np.fmin.reduce([math.nan, *(each.first for each in tallies)])
-    last = np.fmax.reduce([math.nan, *(each.last for each in tallies)])
-    due = matched | ~((clicks.times < first) | (clicks.times > last))
     hits = int(matched.sum())
     if not hits or (2 * hits < due.sum() and not partial):
         raise InputError(

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Protocol, Self
 
 import pyarrow as pa
 
@@ -71,6 +71,10 @@ class DerivedPiece(Piece):
     def identity(self) -> tuple[object, ...] | None:
         own = self.inner.identity()
         return own and (*own, self.inner.limit, repr(self.derivation))
+
+    def top(self, rows: int) -> Self | None:
+        top = self.inner.top(rows)
+        return replace(self, inner=top, key="top") if top else None
 
     def stored(self) -> Piece:
         return self.inner

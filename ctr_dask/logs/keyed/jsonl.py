@@ -18,7 +18,6 @@ from ctr_dask.logs.faults import Fault
 from ctr_dask.logs.files import File
 from ctr_dask.logs.keyed.pieces import MANY, Parsed, Survey
 from ctr_dask.logs.keyed.survey import KeyedFormat
-from ctr_dask.logs.nested import flattened
 from ctr_dask.logs.schema import Role, Schema
 
 # The keys that lead to a value, with None for each step into an array.
@@ -147,7 +146,7 @@ def _by_arrow(lines: pa.Array, options: Any) -> pa.Table | None:
     except pa.ArrowInvalid:
         return None
     # Arrow also takes two objects on a line, and one over several.
-    return flattened(table) if len(table) == len(lines) else None
+    return table if len(table) == len(lines) else None
 
 
 def _by_python(

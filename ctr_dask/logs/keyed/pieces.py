@@ -16,6 +16,7 @@ from ctr_dask.logs.faults import Fault
 from ctr_dask.logs.files import File
 from ctr_dask.logs.frames import Reading
 from ctr_dask.logs.names import listing
+from ctr_dask.logs.nested import flattened
 from ctr_dask.logs.pieces import TEXT_KEPT, BadRow, Batch, Piece, without
 from ctr_dask.logs.schema import Role, Schema
 from ctr_dask.logs.text.parser import NOT_UTF8, is_utf8, too_long
@@ -24,7 +25,7 @@ from ctr_dask.logs.text.records import MAX_LINE, Records, lines_of
 from ctr_dask.logs.windows import windows_of
 
 MANY = "[]"  # Ends the key of a column that has several values in a cell.
-CHUNK_BYTES = 1 << 20  # What is made of so much text stays in the processor's cache.
+CHUNK_BYTES = 1 << 21  # What is made of so much text stays in the processor's cache.
 
 
 class LateKeysError(InputError):
@@ -126,19 +127,29 @@ class KeyedPiece(Piece):
         left = self.limit
         with closing(self.text.blocks(self.text.file_layout())) as blocks:
             for block, lines_above, offset in blocks:
-                lines = lines_of(block)
-                lengths = pc.binary_length(lines).to_numpy()
-                if lengths.max(initial=0) > MAX_LINE:
-                    raise too_long(self.text.file, lines_above() + int(lengths.argmax()) + 1)
-                blank = pc.ascii_is_space(lines.view(pa.large_string())).to_numpy(False)
-                if mark := self.syntax.comment:
-                    blank |= pc.starts_with(lines, mark).to_numpy(False)
-                records = Records(lines, np.arange(len(lines)), np.zeros(len(lines), bool))
-                records = (records[~blank] if blank.any() else records)[:left]
+                records = self._records(block, lines_above)[:left]
                 if len(records):
                     yield records, lines_above, offset
                 if (left := left and left - len(records)) == 0:
                     return
+
+    def read(self, block: bytes, reading: Reading) -> Batch:
+        """The rows of any of the file's lines. Errors count lines from the block's start."""
+        records = self._records(block, int)
+        return (
+            self._batch(records, int, 0, reading, False) if records else Batch(reading.empty(), [])
+        )
+
+    def _records(self, block: bytes, lines_above: Callable[[], int]) -> Records:
+        lines = lines_of(block)
+        lengths = pc.binary_length(lines).to_numpy()
+        if lengths.max(initial=0) > MAX_LINE:
+            raise too_long(self.text.file, lines_above() + int(lengths.argmax()) + 1)
+        blank = pc.ascii_is_space(lines.view(pa.large_string())).to_numpy(False)
+        if mark := self.syntax.comment:
+            blank |= pc.starts_with(lines, mark).to_numpy(False)
+        records = Records(lines, np.arange(len(lines)), np.zeros(len(lines), bool))
+        return records[~blank] if blank.any() else records
 
     def _unknown(self, keys: Iterable[str]) -> set[str]:
         return {key for key in keys if key not in self.keys and key + MANY not in self.keys}
@@ -162,7 +173,7 @@ class KeyedPiece(Piece):
             first += len(parsed.table)
         typed, first = [], 0
         for _, group in groupby(tables, lambda table: table.schema):
-            table = file.with_folders(pa.concat_tables(group))
+            table = file.with_folders(flattened(pa.concat_tables(group)))
             blank = pa.nulls(len(table), pa.string())
             have = set(table.column_names)
             columns = {name: table[name] if name in have else blank for name in wanted}

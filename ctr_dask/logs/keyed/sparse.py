@@ -4,14 +4,16 @@ A namespace or field is a column of tokens. A feature that often has a value oth
 column of numbers, `field.name`. The value of any other goes into its token, as a power of two.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ctr_dask.common.jit import kernel
 from ctr_dask.logs.cells import is_missing, to_numbers
 from ctr_dask.logs.faults import Fault
 from ctr_dask.logs.files import natural_order
@@ -23,6 +25,7 @@ HEAD_ROLES: dict[str, Role] = {LABEL: "label", IMPORTANCE: "weight", TAG: "id"}
 UNNAMED = "features"  # The field of features that are in none.
 FEW_NUMBERS, MOST_NUMBERS = 100, 1000  # Beyond the few, a number must be in so many of the rows:
 SMALLEST_SHARE = 0.01
+COLON = ord(":")
 
 
 class Words(NamedTuple):
@@ -138,10 +141,11 @@ class Sparse:
         """Which of the `kept` features are numbers, and the place of each among `numbers`."""
         features: dict[str, int] = {}
         pairs = []
-        for code, name in enumerate(words.names):
-            for place, number in enumerate(self.numbers):
-                if number.startswith(f"{name}."):
-                    feature = features.setdefault(number[len(name) + 1 :], len(features))
+        fields = {name: code for code, name in enumerate(words.names)}
+        for place, number in enumerate(self.numbers):
+            for point in re.finditer(r"\.", number):  # A field's name may hold points too.
+                if (code := fields.get(number[: point.start()])) is not None:
+                    feature = features.setdefault(number[point.end() :], len(features))
                     pairs.append((code, feature, place))
         if not pairs:
             return np.empty(0, np.int64), np.empty(0, np.int64)
@@ -158,9 +162,10 @@ class Sparse:
 
 @dataclass(frozen=True)
 class _Values:
-    """For each feature of `words`: how long its name is, its value as `written` and as scaled."""
+    """For each feature of `words`: where its name is, and its value as `written` and scaled."""
 
     words: Words
+    starts: np.ndarray
     lengths: np.ndarray
     written: np.ndarray
     values: np.ndarray
@@ -168,9 +173,7 @@ class _Values:
 
     @classmethod
     def of(cls, words: Words, indexed: bool) -> "_Values":
-        offsets = _offsets(words.text)
-        starts, stops = offsets[words.at], offsets[1:][words.at]
-        colons = pc.find_substring(words.text, ":").to_numpy()[words.at]
+        starts, stops, colons = _places(_bytes(words.text), _offsets(words.text), words.at)
         valued = np.flatnonzero(colons >= 0)
         text = _spans(words.text, starts[valued] + colons[valued] + 1, stops[valued])
         text = pa.chunked_array([text])
@@ -182,7 +185,7 @@ class _Values:
             wordy &= ~pc.and_(is_missing(text), pc.equal(pc.ascii_lower(text), "nan")).to_numpy()
             valued, numbers = valued[~wordy], numbers[~wordy]
         written[valued], lengths[valued] = numbers, colons[valued]
-        found = cls(words, lengths, written, written, {})
+        found = cls(words, starts, lengths, written, written, {})
         bad, cause = colons == 0, "has no name"
         if indexed:
             whole = pc.ascii_is_decimal(found.names(np.arange(len(colons)))).to_numpy(False)
@@ -197,8 +200,8 @@ class _Values:
         return replace(found, values=scaled, faults=faults)
 
     def names(self, which: np.ndarray) -> pa.Array:
-        """The names of the features at these rising places."""
-        starts = _offsets(self.words.text)[self.words.at[which]]
+        """The names of the features at these places."""
+        starts = self.starts[which]
         return _spans(self.words.text, starts, starts + self.lengths[which])
 
 
@@ -207,16 +210,17 @@ def _tokens_by_field(
 ) -> Iterator[tuple[str, pa.Array, np.ndarray]]:
     """Each field's name, its tokens among the `kept` features, and how many each row has."""
     which = np.flatnonzero(kept & (np.abs(values.values) > 0))
-    tokens, factors = values.names(which), values.values[which]
+    fields = words.fields[which]
+    if len(words.names) > 1:
+        which = which[
+            np.argsort(fields.astype(np.min_scalar_type(len(words.names))), kind="stable")
+        ]
+    tokens, factors, rows = values.names(which), values.values[which], words.rows[which]
     if (factors != 1).any():
         powers = np.copysign(np.exp2(np.round(np.log2(np.abs(factors)))), factors)
         distinct, codes = np.unique(powers, return_inverse=True)
         marks = pa.array([f":{power:g}" * (power != 1) for power in distinct.tolist()])
         tokens = pc.binary_join_element_wise(tokens, marks.take(codes), "")
-    fields, rows = words.fields[which], words.rows[which]
-    if len(words.names) > 1:
-        order = np.argsort(fields.astype(np.min_scalar_type(len(words.names))), kind="stable")
-        tokens, rows = tokens.take(order), rows[order]
     ends = np.append(0, np.cumsum(np.bincount(fields, minlength=len(words.names))))
     for code in sorted(np.flatnonzero(np.diff(ends)), key=lambda c: natural_order(words.names[c])):
         own = slice(ends[code], ends[code + 1])
@@ -229,13 +233,14 @@ def _choose_numbers(words: Words, values: _Values, n_rows: int) -> list[str]:
     features = pa.table({"field": words.fields[valued], "name": values.names(valued)})
     counts = features.group_by(["field", "name"], use_threads=False).aggregate([([], "count_all")])
     fields, names, sizes = (counts[name].to_pylist() for name in ("field", "name", "count_all"))
-    # A field with one feature a row, now this and now that, is a category that has been scaled.
-    cells, per_cell = np.unique(words.fields * np.int64(n_rows) + words.rows, return_counts=True)
-    crowded, variety = set((cells[per_cell > 1] // n_rows).tolist()), np.bincount(fields)
+    # Now these features and now those, all of one value in a row: a category that has been scaled.
+    same_cell = (np.diff(words.rows) == 0) & (np.diff(words.fields) == 0)
+    mixed = set(words.fields[1:][same_cell & (np.diff(values.written) != 0)].tolist())
+    variety = np.bincount(np.array(fields, np.int64))
     found = [
         (-size, f"{words.names[code]}.{name}")
         for code, name, size in zip(fields, names, sizes, strict=True)
-        if code in crowded or variety[code] == 1
+        if code in mixed or variety[code] == 1
     ]
     if len(found) > FEW_NUMBERS:
         found = [each for each in found if -each[0] >= max(SMALLEST_SHARE * n_rows, 2)]
@@ -246,15 +251,37 @@ def _offsets(text: pa.Array) -> np.ndarray:
     return np.frombuffer(text.buffers()[1], np.int32)[text.offset :][: len(text) + 1]
 
 
+def _bytes(text: pa.Array) -> np.ndarray:
+    return np.frombuffer(text.buffers()[2] or b"\0", np.uint8)
+
+
 def _spans(text: pa.Array, starts: np.ndarray, stops: np.ndarray) -> pa.Array:
-    """Rising stretches of the bytes of `text`. Arrow's own slicing cuts all strings alike."""
-    if not len(starts):
-        return pa.array([], pa.string())
-    bounds = np.empty(2 * len(starts), np.int32)
-    bounds[::2], bounds[1::2] = starts, stops
-    # Every other string of this array is wanted, and the rest are what lies between.
-    both = pa.StringArray.from_buffers(len(bounds) - 1, pa.py_buffer(bounds), text.buffers()[2])
-    return both.take(np.arange(0, len(both), 2, dtype=np.int32))
+    """Stretches of the bytes of `text`. Arrow's own slicing cuts all strings alike."""
+    buffers = map(pa.py_buffer, _gathered(_bytes(text), starts, stops))
+    return pa.StringArray.from_buffers(len(starts), *buffers)
+
+
+@kernel
+def _gathered(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> tuple[Any, Any]:
+    ends, joined = np.zeros(len(starts) + 1, np.int32), np.empty(len(data), np.uint8)
+    at = np.uint64(0)
+    for i in range(len(starts)):
+        for place in range(np.uint64(starts[i]), np.uint64(stops[i])):
+            joined[at], at = data[place], at + np.uint64(1)
+        ends[i + 1] = at
+    return ends, joined[:at].copy()
+
+
+@kernel
+def _places(data: np.ndarray, offsets: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """Where each word `at` starts and stops, and how far in its first colon is, or -1."""
+    found = np.empty((3, len(at)), np.int32)
+    for i in range(len(at)):
+        start, stop, colon = offsets[at[i]], offsets[at[i] + 1], -1
+        for place in range(stop - 1, start - 1, -1):
+            colon = place - start if data[np.uint64(place)] == COLON else colon
+        found[0, i], found[1, i], found[2, i] = start, stop, colon
+    return found
 
 
 def split_words(lines: pa.Array) -> tuple[pa.Array, np.ndarray, np.ndarray]:
@@ -266,5 +293,5 @@ def split_words(lines: pa.Array) -> tuple[pa.Array, np.ndarray, np.ndarray]:
 
 def first_bytes(words: pa.Array) -> np.ndarray:
     """Each word's first byte, or 0 if it is empty."""
-    offsets, data = _offsets(words), np.frombuffer(words.buffers()[2] or b"\0", np.uint8)
-    return data.take(offsets[:-1], mode="clip") * (offsets[1:] > offsets[:-1])
+    offsets = _offsets(words)
+    return _bytes(words).take(offsets[:-1], mode="clip") * (offsets[1:] > offsets[:-1])

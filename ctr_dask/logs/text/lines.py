@@ -144,15 +144,22 @@ class LinesPiece(Piece):
     def count(self, most: int, reading: Reading) -> int:
         return self.estimated_rows
 
+    def texts(self, size: int) -> Iterator[tuple[File, bytes]]:
+        """The lines, about `size` bytes of one file at a time."""
+        for file, layout, own in self._by_file():
+            yield from ((file, text) for text in _texts(file, layout, own, size))
+
+    def _by_file(self) -> Iterator[tuple[File, Layout, list[Stretch]]]:
+        stretches = map(Stretch._make, self.stretches.tolist())
+        for number, group in groupby(stretches, key=lambda stretch: stretch.file):
+            yield *self.files[number], list(group)
+
     def batches(self, reading: Reading, raw: bool = False) -> Iterator[Batch]:
-        stretches, tables = list(map(Stretch._make, self.stretches.tolist())), list[Any]()
-        by_file = [
-            (Parser(*self.files[number], reading), list(group))
-            for number, group in groupby(stretches, key=lambda stretch: stretch.file)
-        ]
+        by_file = [(Parser(file, layout, reading), own) for file, layout, own in self._by_file()]
+        tables: list[Any] = []
         for parser, own in by_file:
-            with parser.file.open() as stream:
-                tables += _parsed(parser, stream, own)
+            cleaned = map(parser.clean, _texts(parser.file, parser.layout, own, PARSE_BYTES))
+            tables += (t if t is None else parser.file.with_folders(t) for t in cleaned)
         if None not in tables:
             # Converting has a cost for each table, so alike files are converted together.
             alike = (pa.concat_tables(group) for _, group in groupby(tables, lambda t: t.schema))
@@ -167,24 +174,24 @@ class LinesPiece(Piece):
             yield Batch(pa.concat_tables(mended), [])
 
 
-def _parsed(parser: Parser, stream: IO[bytes], stretches: list[Stretch]) -> Iterator[Any]:
-    """What `Parser.clean` makes of a few stretches at a time."""
-    handle, spans = stream.fileno(), [_span(parser, stream, stretch) for stretch in stretches]
-    for start, stop in spans if hasattr(os, "posix_fadvise") else ():
-        # The disk fetches them while the first are parsed, and does not guess at more.
-        os.posix_fadvise(handle, start, stop - start, os.POSIX_FADV_WILLNEED)
-    turns = np.cumsum(np.diff(spans)) // PARSE_BYTES
-    for some in np.split(np.array(spans), np.flatnonzero(np.diff(turns)) + 1):
-        text: Any = bytearray(int(np.diff(some).sum()))
-        at = 0
-        for start, stop in some.tolist():
-            at += os.preadv(handle, [memoryview(text)[at : at + stop - start]], start)
-        table = parser.clean(text)
-        yield table if table is None else parser.file.with_folders(table)
+def _texts(file: File, layout: Layout, stretches: list[Stretch], size: int) -> Iterator[bytes]:
+    """A few stretches at a time, as one text."""
+    with file.open() as stream:
+        handle, spans = stream.fileno(), [_span(file, layout, stream, each) for each in stretches]
+        for start, stop in spans if hasattr(os, "posix_fadvise") else ():
+            # The disk fetches them while the first are parsed, and does not guess at more.
+            os.posix_fadvise(handle, start, stop - start, os.POSIX_FADV_WILLNEED)
+        turns = np.cumsum(np.diff(spans)) // size
+        for some in np.split(np.array(spans), np.flatnonzero(np.diff(turns)) + 1):
+            text: Any = bytearray(int(np.diff(some).sum()))
+            at = 0
+            for start, stop in some.tolist():
+                at += os.preadv(handle, [memoryview(text)[at : at + stop - start]], start)
+            yield text
 
 
 def _read_carefully(parser: Parser, stream: IO[bytes], stretch: Stretch) -> pa.Table:
-    start, stop = _span(parser, stream, stretch)
+    start, stop = _span(parser.file, parser.layout, stream, stretch)
     text = os.pread(stream.fileno(), stop - start, start)
     if b'"' in text and parser.dialect.split(text).unclosed.any():
         raise IrregularLinesError  # The quote may close outside this stretch.
@@ -194,15 +201,15 @@ def _read_carefully(parser: Parser, stream: IO[bytes], stretch: Stretch) -> pa.T
     return batch.table
 
 
-def _span(parser: Parser, stream: IO[bytes], stretch: Stretch) -> tuple[int, int]:
+def _span(file: File, layout: Layout, stream: IO[bytes], stretch: Stretch) -> tuple[int, int]:
     """The stretch's first byte, and the one after its last."""
 
     def after(page: int, feeds: int) -> int:
         text = os.pread(stream.fileno(), PAGE, page * PAGE)
         return page * PAGE + len(text) - len(text.split(b"\n", feeds)[-1])
 
-    size = parser.file.size
-    start = max(after(stretch.first_page, stretch.first_feeds), len(parser.layout.top))
+    size = file.size
+    start = max(after(stretch.first_page, stretch.first_feeds), len(layout.top))
     if stretch.last_page >= 0:
         return start, after(stretch.last_page, stretch.last_feeds)
     stream.seek(size - 1)  # The log's writer may since have ended the last row.

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 MAX_LINE = 4 * 2**20
 MAX_COLUMNS = 10_000
+STRETCH = 2**18
 LINE_END = re.compile(rb"\r\n?|\n")
 TOO_LONG = f"is longer than the limit of {MAX_LINE // 2**20} MiB"
 
@@ -141,12 +142,15 @@ def lines_of(block: bytes) -> pa.LargeBinaryArray:
 
 
 def _line_offsets(block: bytes) -> NDArray[np.int64]:
-    data = np.frombuffer(block, np.uint8)
-    ends = data == 10
-    if b"\r" in block:
-        ends |= (data == 13) & ~np.append(ends[1:], False)
-    ends[-1:] = True
-    return np.append(0, np.flatnonzero(ends) + 1)
+    data, returns, found = np.frombuffer(block, np.uint8), b"\r" in block, [np.zeros(1, np.int64)]
+    # In stretches, since fresh memory for a whole block's comparison costs more than comparing.
+    for at in range(0, len(data) - 1, STRETCH):
+        here = data[at : at + STRETCH + 1]
+        ends = here[:-1] == 10
+        if returns:
+            ends |= (here[:-1] == 13) & (here[1:] != 10)
+        found.append(np.flatnonzero(ends) + (at + 1))
+    return np.concatenate([*found, np.array([len(data)] * bool(len(data)), np.int64)])
 
 
 def _binary(block: bytes, offsets: NDArray[np.int64]) -> pa.LargeBinaryArray:
