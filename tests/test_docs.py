@@ -20,6 +20,20 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(<!-- Not run[^\n]*-->\n+)?```(sh|python|toml)\n(.*?)```", re.DOTALL)
 
 
+def raw_forms(rows, folder):
+    rows.to_json(folder / "events.jsonl", orient="records", lines=True)
+    lines = (
+        f"{2 * y - 1} |site {s} |ad price:{p}\n" for s, _, p, y in rows.itertuples(index=False)
+    )
+    (folder / "train.vw").write_text("".join(lines))
+    counts = rows.groupby(["site", "device"]).click.agg(clicks="sum", impressions="size")
+    counts.to_csv(folder / "campaigns.csv")
+    timed = rows.assign(request_id=rows.index, ts=1_767_225_600 + 600 * rows.index)
+    for name, part in ("imps", timed), ("clicks", timed[rows.click]):
+        (folder / name).mkdir()
+        part.drop(columns="click").to_csv(folder / name / "0.csv", index=False)
+
+
 @pytest.fixture(scope="module")
 def examples(tmp_path_factory):
     """The files that the examples speak of."""
@@ -43,6 +57,7 @@ def examples(tmp_path_factory):
     orders = shop[["device", "price"]].assign(spend=shop.price + rng.normal(size=n))
     for name in "orders.csv", "later_orders.csv":
         orders.to_csv(folder / name, index=False)
+    raw_forms(shop.assign(click=rng.random(n) < 0.2), folder)
     run(folder / "shop.csv", folder / "shop", progress="none")
     run(folder / "monday.tsv", folder / "live", progress="none")
     shutil.copytree(folder / "live", folder / "nightly")
