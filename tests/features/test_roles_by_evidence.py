@@ -183,3 +183,12 @@ def test_sentinels_are_told_from_tails():
         np.append(ages, 10**6),
     ):
         assert find_sentinels(values.astype(float), False) == []
+
+
+def test_integer_codes_that_matter_only_together_are_found():
+    rng, n = np.random.default_rng(0), 9000
+    user, liked = rng.integers(0, 300, n), rng.random(n) < 0.3
+    item = np.where(liked, rng.integers(0, 500, (300, 2))[user, np.arange(n) % 2], 0)
+    item[~liked] = rng.choice(item[liked], (~liked).sum())  # Negatives by popularity.
+    log = pd.DataFrame({"click": liked, "who": user, "what": item, "price": rng.normal(size=n)})
+    assert run(log, **QUIET).metrics["test"]["roc_auc"] > 0.9

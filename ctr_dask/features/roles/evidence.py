@@ -7,18 +7,20 @@ other. They depend on a row only through its value, so all work is on a table of
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from ctr_dask.features.statistics import BUCKETS_PER_DEVIATION
+from ctr_dask.features.statistics import BUCKETS_PER_DEVIATION, GOLDEN
 
 FOLDS, STEPS = 4, 4
 PRECISIONS = (1.0, 8.0, 64.0)  # Of the prior on a value's weight. The best is taken.
 STANDARD_ERRORS, LEAST_GAIN = 3.0, 5e-4
 CLASSES = 3  # Of several, the commonest are each told from the rest.
+STRIDE = 1 << 31  # Above any rank.
 FEWEST_HITS = 25  # With fewer clicks, a standard error means little.
-ROWS_PER_PAIR, ROWS_SCREENED, MOST_PARTNERS = 20, 1 << 15, 32
+ROWS_SCREENED, SLOT_BITS, MOST_PARTNERS = 1 << 15, 17, 32
 
 
 class Gain(NamedTuple):
@@ -128,21 +130,37 @@ class Integers:
 
     def gain_in_a_cross(self, others: Iterable[np.ndarray], labels: Labels) -> Gain:
         """What the code adds to the buckets when crossed with the likeliest of `others`' ranks."""
-        size, room = len(self.scores), len(self.values) // ROWS_PER_PAIR
-        others = [o for o in islice(others, MOST_PARTNERS) if size * (o.max() + 1) <= room]
-        if not others:
+        screened = ((self._excess(o, labels), o) for o in islice(others, MOST_PARTNERS))
+        excess, other = max(screened, key=itemgetter(0), default=(0.0, self.values))
+        if excess < STANDARD_ERRORS:
             return Gain(0.0, 0.0)
-        other = max(others, key=lambda other: self._excess(other, labels))
-        counts = _Counts(other * size + self.values, labels)
-        theirs, own = np.divmod(each := np.arange(counts.size), size)
+        pairs, cells = np.unique(_pairs(other, self.values), return_inverse=True)
+        counts, (theirs, own) = _Counts(cells, labels), np.divmod(pairs, STRIDE)
         alone = counts.best(counts.fit(counts.prior, theirs, PRECISIONS[0]), own)
-        coarse = counts.best(alone, theirs * 64 + self.buckets[own])
-        return counts.gain(coarse, counts.best(alone, each))
+        _, groups = np.unique(_pairs(theirs, self.buckets[own]), return_inverse=True)
+        coarse = counts.best(alone, groups)
+        return counts.gain(coarse, counts.best(alone, np.arange(len(pairs))))
 
     def _excess(self, other: np.ndarray, labels: Labels) -> float:
-        """A standardised Pearson statistic of the pairs' hits, given the rates of `other`."""
-        other, hits = other[:ROWS_SCREENED], labels.hits[0, :ROWS_SCREENED]
-        rates = ((np.bincount(other, hits) + 0.5) / (np.bincount(other) + 1))[other]
-        pairs = other * len(self.scores) + self.values[:ROWS_SCREENED]
-        slope, curve = np.bincount(pairs, hits - rates), np.bincount(pairs, rates * (1 - rates))
-        return float(((slope**2 - curve) / (curve + 1)).sum() / np.sqrt(len(curve)))
+        """How far rows of one pair of values agree, beyond those of one value and one bucket.
+
+        In standard deviations of pure chance.
+        """
+        other, values = other[:ROWS_SCREENED], self.values[:ROWS_SCREENED]
+        coarse, fine = (
+            (_pairs(other, own).view(np.uint64) * GOLDEN >> np.uint64(64 - SLOT_BITS)).view(
+                np.int64
+            )
+            for own in (self.buckets[values], values)
+        )
+        hits = labels.hits[0, :ROWS_SCREENED]
+        errors = hits - np.bincount(coarse, hits)[coarse] / np.bincount(coarse)[coarse]
+        # Each row against the others of its pair. Large pairs do not drown the small.
+        squares, sizes = errors**2, np.bincount(fine)[fine]
+        agreed = errors * (np.bincount(fine, errors)[fine] - errors) / sizes
+        variance = 2 * squares * (np.bincount(fine, squares)[fine] - squares) / sizes**2
+        return float(agreed.sum() / np.sqrt(max(variance.sum(), 1e-12)))
+
+
+def _pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return first.astype(np.int64) * STRIDE + second
