@@ -45,7 +45,7 @@ READING = {
 }
 SEED = {"seed": {"type": int, "metavar": "N", "help": "Seeds the split and the training order."}}
 TRAINING = {
-    "model": {"metavar": "NAME", "help": "sgd (the default), adagrad, ftrl, fm, ffm, boosted, ..."},
+    "model": {"metavar": "NAME", "help": "sgd (the default), auto, ftrl, fm, ffm, boosted, ..."},
     **SEED,
     "strategy": {"type": click.Choice(["sequential", "parallel"]), "help": "How workers train."},
     "cache": {"metavar": "DIR", "help": "Keep the encoded log here for later runs."},

@@ -20,6 +20,7 @@ from ctr_dask.features.matrix import Featurizer
 from ctr_dask.features.rows import Rows
 from ctr_dask.logs.schema import Schema
 from ctr_dask.metrics.results import Results
+from ctr_dask.scoring.blend import BlendScorer
 from ctr_dask.scoring.link import Link
 from ctr_dask.scoring.regression import RegressionScorer
 from ctr_dask.scoring.scorers import EstimatorScorer, MatrixScorer, Scorer
@@ -172,7 +173,7 @@ def load_predictor(path: str | os.PathLike[str]) -> Predictor:
 def _restore_scorer(kind: str, saved: dict[str, Any]) -> Scorer:
     parts = saved["scorer"]
     if kind != EstimatorScorer.kind:
-        kinds: list[Any] = [MatrixScorer, TreeScorer, RegressionScorer]
+        kinds: list[Any] = [MatrixScorer, TreeScorer, BlendScorer, RegressionScorer]
         return {each.kind: each for each in kinds}[kind].restore(parts)
     # Only this kind needs its family, and so scikit-learn.
     from ctr_dask.families.registry import family_named

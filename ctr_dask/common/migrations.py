@@ -12,6 +12,8 @@ def from_version_1(kind: str, content: dict[str, Any]) -> dict[str, Any]:
         column |= {"missing": [], "verbatim": True}
     if kind == "model":
         content["baseline"] = _baseline_by_name(content["baseline"], content["schema"]["columns"])
+        if content["scorer_kind"] == "trees":
+            content["scorer"]["inputs"]["crossing"] = None
     if kind == "checkpoint":
         content["job"]["verbatim"] = True
         content["job"]["settings"]["pilot"] = {"rehearse": False}

@@ -11,6 +11,7 @@ from ctr_dask.exporting.vectors import make_vectors
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.logs.schema import Column
 from ctr_dask.predictor import Predictor
+from ctr_dask.scoring.blend import BlendScorer
 from ctr_dask.scoring.regression import RegressionScorer
 from ctr_dask.scoring.scorers import MatrixScorer
 
@@ -25,8 +26,9 @@ def exported(model: Predictor) -> dict[str, Any]:
     elif isinstance(scorer, MatrixScorer):
         hashed, direct = scorer, None
     else:
+        what = "A blend" if isinstance(scorer, BlendScorer) else f"A {model.name} model"
         raise InputError(
-            f"A {model.name} model cannot be exported: the format holds linear and factorization "
+            f"{what} cannot be exported: the format holds linear and factorization "
             "models. Score it in Python with load_predictor, or train one with --model sgd, "
             "adagrad, ftrl, fm, ffm, multinomial, linear or lasso."
         )

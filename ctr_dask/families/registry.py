@@ -1,6 +1,7 @@
 """The models that `--model` can name."""
 
 from ctr_dask.errors import InputError
+from ctr_dask.families.auto import Auto
 from ctr_dask.families.factorization import FFM, FM
 from ctr_dask.families.multinomial import Multinomial
 from ctr_dask.families.online import FTRL, AdaGrad
@@ -19,6 +20,7 @@ FAMILIES: list[Family] = [
     DecisionTree(),
     RandomForest(),
     BoostedTrees(),
+    Auto(),
     LeastSquares(),
     LassoRegression(),
     Multinomial(),

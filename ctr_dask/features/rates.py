@@ -1,11 +1,12 @@
 """Target encoding: each token as its click rate and its frequency among some training rows."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ctr_dask.common.jit import kernel, prefetch
+from ctr_dask.features.matrix import Featurizer
 from ctr_dask.features.rows import Rows
 
 # A token's rate is drawn towards the overall one by as many rows as hold this many clicks.
@@ -13,6 +14,7 @@ PRIOR_CLICKS = 5.0
 # Weights are whole multiples of this, so their sums are exact and the same in any order.
 WEIGHT_STEP = 2.0**-16
 BAG_COLUMNS = 4
+MOST_CROSSES = 64  # More, as from "all" pairs, would swamp the table.
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,20 @@ class TokenCounts:
     slots: np.ndarray
 
     @classmethod
-    def of(cls, chunks: Iterable[tuple[Rows, np.ndarray]], bits: int, unit: float) -> "TokenCounts":
+    def of(
+        cls,
+        chunks: Iterable[tuple[Rows, np.ndarray]],
+        bits: int,
+        unit: float,
+        crossing: Featurizer | None,
+    ) -> "TokenCounts":
         """Count the rows at the index of each chunk. A row of weight `unit` counts once."""
         n_rows, totals, slots = 0, np.zeros(2), np.zeros((1 << bits, 2))
         for rows, index in chunks:
             labels, weights = rows["label"][index], weights_of(rows, index, unit)
             n_rows += int(np.count_nonzero(weights))
             totals += np.bincount(labels, weights, minlength=2)
-            _count(*_tokens(rows, index), labels, weights, slots)
+            _count(*_tokens(rows, index, crossing), labels, weights, slots)
         return cls(n_rows, totals, slots)
 
     def merge(self, other: "TokenCounts") -> "TokenCounts":
@@ -74,17 +82,34 @@ def weights_of(rows: Rows, index: np.ndarray, unit: float) -> np.ndarray:
     return np.ceil(weights[index] / unit / WEIGHT_STEP) * WEIGHT_STEP
 
 
-def fill_rates(rows: Rows, index: np.ndarray, rates: np.ndarray, table: np.ndarray) -> None:
-    """Start each row of `table` with two columns a token field, then any `BAG_COLUMNS`.
+def fill_rates(
+    rows: Rows, index: np.ndarray, rates: np.ndarray, table: np.ndarray, crossing: Featurizer | None
+) -> None:
+    """Start each row of `table` with two columns a token field and cross, then any `BAG_COLUMNS`.
 
     Those are the mean, lowest and highest rate in the many-valued cells, and their token count.
     """
-    _fill(*_tokens(rows, index), rates, table)
+    _fill(*_tokens(rows, index, crossing), rates, table)
 
 
-def _tokens(rows: Rows, index: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def rated_crosses(featurizer: Featurizer) -> Featurizer | None:
+    """The featurizer with just the crosses that get rates as tokens do, or None without any."""
+    crosses = tuple(cross for cross in featurizer.crosses if cross[-1] < featurizer.n_fields)
+    few = 0 < len(crosses) <= MOST_CROSSES
+    return replace(featurizer, crosses=crosses, n_lists=0) if few else None
+
+
+def _tokens(
+    rows: Rows, index: np.ndarray, crossing: Featurizer | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     picked = rows.take(index)
-    return np.ascontiguousarray(picked["tokens"]), picked.bag, picked.bag_bounds()
+    tokens = picked["tokens"]
+    if crossing:
+        matrix = crossing.matrix(rows, index)
+        places = crossing.n_fields + np.arange(len(crossing.crosses))
+        crossed = matrix.indices[matrix.indptr[:-1, np.newaxis] + places]
+        tokens = np.hstack([tokens, crossed.view(np.uint32)])
+    return np.ascontiguousarray(tokens), picked.bag, picked.bag_bounds()
 
 
 @kernel

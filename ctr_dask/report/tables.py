@@ -35,6 +35,7 @@ FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "precision": ("Precision", score),
     "recall": ("Recall", score),
     "f1": ("F1", score),
+    "blended": ("In the blend", "{:.0%}".format),
     "precision_weighted": ("Weighted precision", score),
     "recall_weighted": ("Weighted recall", score),
     "f1_weighted": ("Weighted F1", score),
@@ -228,14 +229,17 @@ def search(section: Section | None, limit: int = MOST_ROWS) -> TextTable | None:
     note = f"Scores are of {_ranked_on(section)}."
     note += " * Dropped early, and scored on what it had learned by then." * dropped
     title = f"Candidates, best first ({_heading(section['score'])})"
-    fields = ["rank", "model", "settings", *shown, "rows_seen"]
-    return tabulate(title, records, fields, 0, note, limit)
+    fields = ["rank", "model", "settings", *shown, "rows_seen", "blended"]
+    return tabulate(title, records, fields, None if "blended" in records[0] else 0, note, limit)
 
 
 def winner(results: Results) -> str:
     """The search and its outcome in a sentence or two, if there was one."""
     if not (section := results.get("search")):
         return ""
+    if blended := [each for each in section["candidates"] if each.get("blended")]:
+        *others, last = (f"{each['model']} ({each['blended']:.0%})" for each in blended)
+        return f"The model blends {', '.join(others)} and {last}, as {_ranked_on(section)} suggest."
     params = parameters(results.get("params") or {})
     return (
         f"The best of {len(section['candidates'])} candidates is {results['model']}"

@@ -5,7 +5,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ctr_dask.features.rates import BAG_COLUMNS, fill_rates
+from ctr_dask.features.matrix import Featurizer
+from ctr_dask.features.rates import BAG_COLUMNS, fill_rates, rated_crosses
 from ctr_dask.features.rows import Rows
 from ctr_dask.models.trees.nodes import Nodes, starting_margins
 from ctr_dask.scoring.scorers import MatrixScorer
@@ -28,6 +29,8 @@ class TreeInputs:
         `TokenCounts.rates`, or None for a model of the numbers alone.
     linear
         The model that boosting builds on.
+    crossing
+        Gives the crosses that have rates, if any.
     """
 
     n_tokens: int
@@ -35,14 +38,19 @@ class TreeInputs:
     bags: bool
     rates: np.ndarray | None
     linear: MatrixScorer | None = None
+    crossing: Featurizer | None = None
 
     @property
     def width(self) -> int:
         return self._first_number + self.n_numbers + 1
 
     @property
+    def _n_rated(self) -> int:
+        return self.n_tokens + (len(self.crossing.crosses) if self.crossing else 0)
+
+    @property
     def _first_number(self) -> int:
-        return 0 if self.rates is None else 2 * self.n_tokens + BAG_COLUMNS * self.bags
+        return 0 if self.rates is None else 2 * self._n_rated + BAG_COLUMNS * self.bags
 
     def table(self, rows: Rows, index: np.ndarray) -> np.ndarray:
         """The float32 table of the rows at `index`."""
@@ -51,21 +59,23 @@ class TreeInputs:
             raise ValueError("These rows were encoded for another model.")
         table, first = np.empty((len(index), self.width), np.float32), self._first_number
         if self.rates is not None:
-            fill_rates(rows, index, self.rates, table)
+            fill_rates(rows, index, self.rates, table, self.crossing)
         table[:, first : first + self.n_numbers] = np.fmax(rows["numbers"][index], MISSING)
         if self.linear is not None:
             table[:, -1:] = self.linear.margins(rows, index)
         else:
-            table[:, -1] = table[:, : min(first, 2 * self.n_tokens) : 2].sum(axis=1, dtype=float)
+            table[:, -1] = table[:, : min(first, 2 * self._n_rated) : 2].sum(axis=1, dtype=float)
         return table
 
     def saved(self) -> dict[str, Any]:
-        return {**vars(self), "linear": self.linear and self.linear.saved()}
+        crossing = self.crossing and self.crossing.saved()
+        return {**vars(self), "linear": self.linear and self.linear.saved(), "crossing": crossing}
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> Self:
         linear = saved["linear"] and MatrixScorer.restore(saved["linear"])
-        inputs = cls(**{**saved, "linear": linear})
+        crossing = saved["crossing"] and rated_crosses(Featurizer.restore(saved["crossing"]))
+        inputs = cls(**{**saved, "linear": linear, "crossing": crossing})
         rates = inputs.rates
         if rates is not None and not (
             rates.dtype == "f4" and rates.shape[1:] == (2,) and len(rates)

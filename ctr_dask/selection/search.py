@@ -121,11 +121,16 @@ def _across_folds(
     """Each candidate's mean scores. It runs to the end of every fold, which has its own pilot."""
     results: list[list[dict[str, Any]]] = [[] for _ in candidates]
     trials = [Trial(candidate, 0) for candidate in candidates]
+    # The streaming ones are trained first.
+    places = sorted(
+        range(len(trials)), key=lambda at: not isinstance(candidates[at].family, Streaming)
+    )
     for unsettled, scored in folds_of(problem, n_folds):
         rest, _ = settle(unsettled, candidates)
         centred = [each.centred(rest.settings) for each in candidates]
-        for trial in _trials(rest, centred, problem.settings.tune.memory):
-            at = next(at for at, each in enumerate(centred) if each is trial.candidate)
+        for at, trial in zip(
+            places, _trials(rest, centred, problem.settings.tune.memory), strict=True
+        ):
             trials[at] = replace(trials[at], rows_seen=trials[at].rows_seen + trial.rows_seen)
             if trial.dropped:
                 trials[at] = replace(trials[at], dropped=True, diverged=trial.diverged)

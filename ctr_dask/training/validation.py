@@ -55,6 +55,14 @@ def judge_for(problem: Problem, prior: Sequence[float]) -> Judge:
     return Judge(problem.encoding.schema, settings.evaluate, prior, settings.train.logged_nonclicks)
 
 
+def telling_share(problem: Problem, prior: Sequence[float]) -> float:
+    """The share of the validation rows that is enough to choose by."""
+    assert problem.validation is not None
+    expected = problem.validation.expected_rows * (min(prior) if problem.n_classes else 0.25)
+    # In powers of two, so that rounding in the prior cannot change which rows are used.
+    return 2.0 ** np.ceil(np.log2(ENOUGH_OF_A_CLASS / max(expected, 1)))
+
+
 def validate(
     problem: Problem, scorers: Sequence[Scorer], prior: Sequence[float]
 ) -> list[Validation]:
@@ -63,10 +71,7 @@ def validate(
         return [Validation(None, {}, problem.link)] * len(scorers)
     judge, validation = judge_for(problem, prior), problem.validation
     calibrate = problem.settings.train.calibrate and judge.schema.task == "binary"
-    rarest = min(prior) if problem.n_classes else 0.25
-    expected = validation.expected_rows * rarest
-    # In powers of two, so that rounding in the prior cannot change which rows are used.
-    share = 2.0 ** np.ceil(np.log2(ENOUGH_OF_A_CLASS / max(expected, 1)))
+    share = telling_share(problem, prior)
     args = list(scorers), problem.link, judge, calibrate
     cost = len(scorers) * max(1, problem.n_classes - 1)
     scored = []

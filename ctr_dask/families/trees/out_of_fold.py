@@ -7,8 +7,10 @@ import numpy as np
 
 from ctr_dask.dataset.dataset import Chunks
 from ctr_dask.dataset.split import scatter
-from ctr_dask.features.rates import TokenCounts, weights_of
+from ctr_dask.features.matrix import Featurizer
+from ctr_dask.features.rates import TokenCounts, rated_crosses, weights_of
 from ctr_dask.features.rows import Rows
+from ctr_dask.features.statistics import draft_featurizer
 from ctr_dask.models.trees.estimators import TreeRows
 from ctr_dask.scoring.scorers import MatrixScorer
 from ctr_dask.scoring.trees import TreeInputs
@@ -61,9 +63,10 @@ def tree_sample(problem: Problem, plan: SamplePlan) -> TreeSample:
     A large log fills the sample from its first fold, and so needs only one extra linear model.
     """
     unit = problem.train.on_sample("statistics", _mean_weight) if _weighted(problem) else 1.0
-    counts = _count(problem, plan, unit)
+    crossing = _crossing(problem, plan)
+    counts = _count(problem, plan, unit, crossing)
     problem.check_labels(counts.label_weights)
-    inputs, epochs = _learn_inputs(problem, plan, counts)
+    inputs, epochs = _learn_inputs(problem, plan, counts, crossing)
     n_rows, labels, click_rate = counts.rows, counts.label_weights, counts.click_rate
     del counts  # Large, as is each fold's.
     wanted = plan.sample_rows or min(SAMPLE_ROWS, SAMPLE_BYTES // (4 * inputs.width))
@@ -77,8 +80,8 @@ def tree_sample(problem: Problem, plan: SamplePlan) -> TreeSample:
         others = replace(problem.nested(f"fold{number}"), train=rest, validation=None).with_epochs(
             epochs
         )
-        counts = _count(others, plan, unit)
-        unaware, _ = _learn_inputs(others, plan, counts, inputs)
+        counts = _count(others, plan, unit, crossing)
+        unaware, _ = _learn_inputs(others, plan, counts, crossing, inputs)
         share = min(1.0, room / max(n_rows - counts.rows, 1))
         del counts
         args = unaware, unit, share, problem.settings.seed
@@ -102,21 +105,38 @@ def _mean_weight(sample: Rows) -> float:
     return float(weights.mean()) if len(weights) else 1.0
 
 
-def _count(problem: Problem, plan: SamplePlan, unit: float) -> TokenCounts:
+def _crossing(problem: Problem, plan: SamplePlan) -> Featurizer | None:
+    features = problem.settings.features
+    if plan.numbers_only or not features.crosses:
+        return None
+    return rated_crosses(
+        problem.train.on_sample("statistics", draft_featurizer, problem.encoding, features)
+    )
+
+
+def _count(
+    problem: Problem, plan: SamplePlan, unit: float, crossing: Featurizer | None
+) -> TokenCounts:
     encoding, bits = problem.encoding, problem.settings.features.bits
     if plan.numbers_only:
         bits = 0
     elif not encoding.bags:  # A small log needs few slots.
-        bits = min(bits, (4 * problem.train.source.n_rows * len(encoding.tokens)).bit_length())
-    return problem.train.scan("statistics", TokenCounts.of, bits, unit)
+        fields = len(encoding.tokens) + (len(crossing.crosses) if crossing else 0)
+        bits = min(bits, (4 * problem.train.source.n_rows * fields).bit_length())
+    return problem.train.scan("statistics", TokenCounts.of, bits, unit, crossing)
 
 
 def _learn_inputs(
-    problem: Problem, plan: SamplePlan, counts: TokenCounts, like: TreeInputs | None = None
+    problem: Problem,
+    plan: SamplePlan,
+    counts: TokenCounts,
+    crossing: Featurizer | None,
+    like: TreeInputs | None = None,
 ) -> tuple[TreeInputs, int | None]:
     """The inputs that the problem's training rows give, and the linear model's epochs."""
     encoding, rates = problem.encoding, None if plan.numbers_only else counts.rates()
-    inputs = TreeInputs(len(encoding.tokens), len(encoding.numbers), bool(encoding.bags), rates)
+    shape = len(encoding.tokens), len(encoding.numbers), bool(encoding.bags)
+    inputs = TreeInputs(*shape, rates, crossing=crossing)
     if plan.linear is None:
         return inputs, None
     if like and like.linear and not counts.label_weights.all():

@@ -20,6 +20,7 @@ MOST_DRAWN = 120_000  # By a tree of a forest. More rows take time, and barely l
 # In a small sample, trees that may split on the linear margin do so too readily.
 ROWS_TO_SPLIT_ON_MARGIN = 200_000
 FEWEST_SAMPLE_ROWS = 100
+SMALL_SAMPLE = 80_000  # Below this many rows, finer splits and a lighter penalty cost little time.
 NODE = np.dtype([("column", "u4"), ("threshold", "f8"), ("left", "u4"), ("value", "f8")])
 
 # For each parameter, its lowest and highest value. A whole lowest one asks for a whole number.
@@ -77,7 +78,7 @@ class Tree(BaseEstimator):
     max_leaf_nodes: int = 1024
     min_samples_leaf: int | None = None
     l2: float | None = 20.0
-    max_bins: int = 63
+    max_bins: int | None = 63
     sample_rows: int | None = None
 
     leaf_scale: ClassVar[float] = 1.2
@@ -178,6 +179,8 @@ class Boosted(Tree):
         usually suit the sample's size.
     learning_rate, l2 : float, optional
         The first multiplies each tree. By default both grow with the sample.
+    max_bins : int, optional
+        By default 127 for a small sample, and otherwise 31.
     n_iter_no_change : int
         Stop once this many trees have not lowered the validation loss, and keep those before
         them. With 0, all trees are grown and kept.
@@ -193,7 +196,7 @@ class Boosted(Tree):
     max_depth: int = 8
     max_leaf_nodes: int = 64
     l2: float | None = None
-    max_bins: int = 31
+    max_bins: int | None = None
     max_samples: float = 1.0
     max_features: float | None = None
 
@@ -217,7 +220,8 @@ class Boosted(Tree):
     ) -> Nodes:
         """Trees whose leaves add up to what `starting_margins` lacks of a row's log odds."""
         n_rows, width = len(train.labels), train.values[0].shape[1]
-        l2 = 5 * math.sqrt(n_rows) if self.l2 is None else self.l2
+        usual_l2 = float(np.clip(5 * n_rows / SMALL_SAMPLE, 1, 5)) * math.sqrt(n_rows)
+        l2 = usual_l2 if self.l2 is None else self.l2
         rate = self.learning_rate or float(np.clip(math.sqrt(n_rows) / 6000, 0.03, 0.12))
         # Without a stop, the sum of the steps is what matters, and more rows bear more.
         usual = min(math.ceil(math.sqrt(n_rows) / 20 / rate), MOST_TREES)
@@ -225,6 +229,7 @@ class Boosted(Tree):
             "objective": "binary",
             "num_iterations": self.n_estimators or usual,
             "learning_rate": rate,
+            "max_bin": self.max_bins or (127 if n_rows < SMALL_SAMPLE else 31),
             "lambda_l2": l2 * click_rate * (1 - click_rate),  # What a usual row weighs here.
             "feature_contri": [1.0] * (width - 1) + [float(n_rows >= ROWS_TO_SPLIT_ON_MARGIN)],
             "feature_fraction": self.max_features or min(max(0.3, 12 / width), 1),
