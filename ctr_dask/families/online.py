@@ -85,6 +85,9 @@ class Online(Streaming):
     def for_small_logs(self) -> Params:
         return {name: getattr(self.build({}), name) / 2 for name in self.steps}
 
+    def by_column(self, learned: dict[str, Any]) -> list[np.ndarray]:
+        return [learned["table_"]]
+
     def scorer(self, learner: Learner, recipe: Recipe) -> Scorer:
         return recipe.scorer(**learner.estimator.scoring_arrays())
 

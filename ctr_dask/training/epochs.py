@@ -217,8 +217,11 @@ class Trainer:
         if candidate.family.saves and not candidate.numbers_only:
             # The factors will have changed by the time that it learns on.
             learned = self._rescaled(candidate, candidate.family.state(best.estimator), np.multiply)
-            epochs = self.problem.start.epochs if self.problem.start else training.best_epoch
-            state = State(learned, self.statistics.featurizer, self.statistics.counts, epochs)
+            start, statistics = self.problem.start, self.statistics
+            rows, epochs = (start.rows, start.epochs) if start else (0, training.best_epoch)
+            state = State(
+                learned, statistics.featurizer, statistics.counts, rows + statistics.rows, epochs
+            )
         return Trial(
             candidate,
             seen,

@@ -286,6 +286,10 @@ class Streaming(Family):
         vars(estimator).update(state)
         return estimator
 
+    def by_column(self, learned: dict[str, Any]) -> list[np.ndarray]:
+        """Views of a `state`'s linear weights and their accumulators, a row for each column."""
+        return [learned[name].T for name in self.scaled & learned.keys()]
+
     def learn_on(self, learner: Learner, problem: Problem, statistics: TrainingStatistics) -> None:
         """Ready a learner that was given an earlier model's state for the problem's new rows."""
 

@@ -26,8 +26,8 @@ class State:
     ----------
     learned
         The estimator's `Streaming.state`, as it would be on unscaled columns.
-    counts
-        How often each column has held a value, in all of the model's trainings.
+    counts, rows
+        How often each column has held a value, and the rows, in all of the model's trainings.
     prior
         The share of each class in them.
     epochs
@@ -37,13 +37,9 @@ class State:
     learned: dict[str, Any]
     featurizer: Featurizer
     counts: np.ndarray
+    rows: int
     epochs: int = 1
     prior: list[float] = field(default_factory=list)
-
-    @property
-    def rows(self) -> float:
-        """About how many rows the model has learned."""
-        return float(self.counts.sum(dtype=np.int64) / self.featurizer.width)
 
 
 @dataclass(frozen=True)

@@ -209,7 +209,9 @@ class _Replay:
             self.model = replace(model, **self._retrained(at + 1)._asdict())
             return
         train = rows.downsampled(self.problem.settings.train.keep_nonclicks)
-        problem = Problem(self.problem.settings, train, None, start=self.saved.state)
+        problem = Problem(
+            self.problem.settings, train, None, start=self.saved.start(rows.source.encoding)
+        )
         trial = fit(problem, [self.candidate])
         link, evidence = recalibrate(problem, trial.model, Earlier(self.model, self.saved), found)
         assert trial.state is not None

@@ -3,17 +3,21 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
+
+import numpy as np
 
 from ctr_dask.common.archive import read_archive, write_archive
 from ctr_dask.common.outputs import MODEL_FILE, STATE_FILE
 from ctr_dask.errors import InputError
 from ctr_dask.families.registry import family_named
+from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.matrix import Featurizer
 from ctr_dask.predictor import Predictor, load_predictor
 from ctr_dask.scoring.recalibration import Evidence
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import Config, load_settings
+from ctr_dask.training.calendar import with_whole_calendar
 from ctr_dask.training.family import Streaming
 from ctr_dask.training.problem import State
 from ctr_dask.workflow.versions import Versions, digest_of
@@ -49,12 +53,18 @@ class SavedState:
         }
         return cls(replace(state, prior=model.prior), load_settings(kept), evidence)
 
+    def start(self, encoding: Encoding) -> State:
+        """What the next update starts from."""
+        family = cast(Streaming, family_named(self.settings.model.name))
+        return with_whole_calendar(self.state, family, encoding)
+
     def save(self, folder: Path) -> None:
         """Write it beside the model that it belongs to."""
         content = {
             "learned": self.state.learned,
             "featurizer": self.state.featurizer.saved(),
             "counts": self.state.counts,
+            "rows": self.state.rows,
             "epochs": self.state.epochs,
             "evidence": self.evidence and self.evidence.saved(),
             "model": digest_of(folder / MODEL_FILE),
@@ -76,9 +86,15 @@ class SavedState:
                 "Copy the two together, or train afresh."
             )
         featurizer, evidence = Featurizer.restore(saved["featurizer"]), saved.get("evidence")
+        rows = saved.get("rows") or int(saved["counts"].sum(dtype=np.int64) // featurizer.width)
         return cls(
             State(
-                saved["learned"], featurizer, saved["counts"], saved.get("epochs", 1), model.prior
+                saved["learned"],
+                featurizer,
+                saved["counts"],
+                rows,
+                saved.get("epochs", 1),
+                model.prior,
             ),
             load_settings(saved["settings"], {"train": saved["train"]}),
             evidence and Evidence.restore(evidence, model.encoding),

@@ -336,7 +336,7 @@ def _split(request: Request, stored: list[EncodedLog], filters: Filters) -> Job:
     elif not (request.learns_all or request.schedule):
         notes += _split_notes(train.splitter, log.encoding)
     train = train.downsampled(settings.train.keep_nonclicks)
-    start = request.earlier.saved.state if request.earlier else None
+    start = request.earlier.saved.start(log.encoding) if request.earlier else None
     problem = Problem(settings, train, validation, _checkpoint(request, stored), start)
     return Job(request, problem, test, stored, notes)
 
