@@ -40,3 +40,9 @@ def test_type_checkers_are_told_of_the_very_objects_that_are_exported(name):
     for module, public in stated:
         assert getattr(package, public) is getattr(import_module(module), public)
     assert (PACKAGE / "py.typed").exists()
+
+
+def test_no_two_classes_share_a_name():
+    sources = (path.read_text("utf-8") for path in Path(ctr_dask.__file__).parent.rglob("*.py"))
+    names = [name for text in sources for name in re.findall(r"^class ([A-Z]\w*)", text, re.M)]
+    assert {name for name in names if names.count(name) > 1} == set()

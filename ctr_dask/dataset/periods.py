@@ -43,7 +43,7 @@ class Clock:
 
     def periods(self, log: EncodedLog, share: float = 1.0) -> list[Period]:
         """Those that have rows, in order, going by this `share` of the log."""
-        counts = log.scan("split", partial(_Counts.of_chunks, self), (), share, 1)
+        counts = log.scan("split", partial(_PeriodTable.of_chunks, self), (), share, 1)
         return [Period(*map(int, each)) for each in counts.columns.T]
 
     def rows(
@@ -72,7 +72,7 @@ class During:
 
 
 @dataclass(frozen=True)
-class _Counts:
+class _PeriodTable:
     """A column for each period, with the fields of a `Period`."""
 
     columns: np.ndarray

@@ -75,7 +75,7 @@ class Details(TypedDict, total=False):
     spend: Section
 
 
-class Scores(Details, total=False):
+class HeldOutScores(Details, total=False):
     """What the held-out rows of a run show."""
 
     rows: Required[dict[str, int]]
@@ -84,7 +84,7 @@ class Scores(Details, total=False):
     curves: Section
 
 
-class Results(Scores, total=False):
+class Results(HeldOutScores, total=False):
     """The content of metrics.json."""
 
     task: Required[Task]

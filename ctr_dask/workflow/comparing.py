@@ -56,7 +56,9 @@ def compare(
         raise InputError("Only click models can be compared. Use `evaluate` on each.")
     settings, schemas = load_settings(config, options), [m.schema for m in models.values()]
     log = open_for_model(data, settings, reduce(_both, schemas), ids=old is None)
-    scoring = _Scoring(list(models.values()), judge_of(models["NEW"], settings), log.estimated_rows)
+    scoring = _PairScoring(
+        list(models.values()), judge_of(models["NEW"], settings), log.estimated_rows
+    )
     if old is None:
         (paired, samples), skipped = _against_scores(log, scoring, scores, settings)
     else:
@@ -88,7 +90,7 @@ class _Scored:
 
 
 @dataclass(frozen=True)
-class _Scoring:
+class _PairScoring:
     models: Sequence[Predictor]
     judge: Judge
     log_rows: int
@@ -112,7 +114,7 @@ class _Scoring:
 
 
 def _against_scores(
-    log: Log, scoring: _Scoring, scores: Any, settings: Settings
+    log: Log, scoring: _PairScoring, scores: Any, settings: Settings
 ) -> tuple[Any, dict[str, Any]]:
     """Workers give NEW's predictions, and they meet the file's here, where rows are in order."""
     ids = [column.name for column in log.columns if column.role == "id"]

@@ -16,7 +16,7 @@ from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.rows import Rows
 from ctr_dask.logs.files import natural_order, short_names
 from ctr_dask.logs.log import Log
-from ctr_dask.metrics.results import Results, Scores
+from ctr_dask.metrics.results import HeldOutScores, Results
 from ctr_dask.predictor import Predictor
 from ctr_dask.scoring.explain import explain
 from ctr_dask.scoring.judge import Judge
@@ -168,7 +168,9 @@ def _with_best_threshold(job: Job, trial: Trial, link: Link) -> tuple[Judge, flo
     return judge.also_at(threshold), threshold
 
 
-def _score(job: Job, trial: Trial, link: Link, judge: Judge, threshold: float | None) -> Scores:
+def _score(
+    job: Job, trial: Trial, link: Link, judge: Judge, threshold: float | None
+) -> HeldOutScores:
     problem = job.problem
     parts = {"validation": problem.validation, "test": job.test}
     held_out = {name: rows for name, rows in parts.items() if rows is not None}
@@ -184,7 +186,7 @@ def _score(job: Job, trial: Trial, link: Link, judge: Judge, threshold: float | 
         del summaries[name]
     if job.next_day and not held_out:  # Progressive validation: rows are scored, then learned.
         summaries, held_out = {"validation": job.next_day}, {"validation": problem.train}
-    scores: Scores = {"rows": rows}
+    scores: HeldOutScores = {"rows": rows}
     if "validation" in summaries:
         scores["validation"] = judge.reported(summaries["validation"]["all"])
     if "test" in summaries:

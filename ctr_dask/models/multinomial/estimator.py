@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from ctr_dask.errors import DivergedError, InputError
 from ctr_dask.models.multinomial.frames import Features, pick_columns, pick_features
 from ctr_dask.models.multinomial.kernels import make_pass, sparse_margins
-from ctr_dask.models.multinomial.schedules import Rule, Schedule
+from ctr_dask.models.multinomial.schedules import RateSchedule, Rule
 from ctr_dask.models.online.base import DIVERGED_LOSS, DIVERGED_ROWS
 from ctr_dask.models.validation import check_range, check_rows, check_switch, check_weights
 
@@ -160,7 +160,7 @@ class OnlineMultiLogisticRegression(ClassifierMixin, BaseEstimator):
         X, y = check_rows(self, X, y, reset=not self.__sklearn_is_fitted__(), ensure_min_samples=0)
         return self._learn(X, y, classes, check_weights(sample_weight, len(y)))
 
-    def check_parameters(self) -> Schedule:
+    def check_parameters(self) -> RateSchedule:
         """Raise `InputError` for parameters out of range or at odds, without needing any rows."""
         check_range("enet_lambda", self.enet_lambda, 0, closed=True)
         check_range("enet_alpha", self.enet_alpha, 0, 1, closed=True)
@@ -168,7 +168,9 @@ class OnlineMultiLogisticRegression(ClassifierMixin, BaseEstimator):
         check_range("weight_avg_begin", self.weight_avg_begin, 0, closed=True, whole=True)
         check_switch("shuffle", self.shuffle)
         check_switch("weight_avg", self.weight_avg)
-        return Schedule(**{field.name: getattr(self, field.name) for field in fields(Schedule)})
+        return RateSchedule(
+            **{field.name: getattr(self, field.name) for field in fields(RateSchedule)}
+        )
 
     def _learn(self, X: Any, y: np.ndarray, classes: Any, weights: np.ndarray) -> Self:
         schedule = self.check_parameters()

@@ -39,7 +39,7 @@ _SCHEDULES = {
 
 
 @dataclass
-class Schedule:
+class RateSchedule:
     """The learning-rate parameters of `OnlineMultiLogisticRegression`, checked."""
 
     learning_rate_type: str

@@ -11,7 +11,7 @@ from ctr_dask.features.matrix import Featurizer
 from ctr_dask.features.rows import Rows
 from ctr_dask.features.statistics import draft_featurizer
 from ctr_dask.selection.pilot.crosses import Crosses, promising
-from ctr_dask.selection.pilot.rehearsal import Gain, Outcome, Rehearsal, Sample
+from ctr_dask.selection.pilot.rehearsal import Difference, Outcome, Rehearsal, Sample
 from ctr_dask.selection.pilot.steps import Step, climb
 from ctr_dask.settings import Settings
 from ctr_dask.training.epochs import default_epochs, is_small
@@ -163,5 +163,5 @@ def _pairs(crosses: Crosses) -> str:
     return f"{crosses.screened:,} pair{'s' * (crosses.screened != 1)}"
 
 
-def _lower(gain: Gain) -> str:
+def _lower(gain: Difference) -> str:
     return f"{gain.share:.2%} less log loss on held-out rows"

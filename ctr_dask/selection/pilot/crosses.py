@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctr_dask.features.matrix import Featurizer
-from ctr_dask.selection.pilot.rehearsal import Gain, Outcome, Sample
+from ctr_dask.selection.pilot.rehearsal import Difference, Outcome, Sample
 from ctr_dask.selection.pilot.screening import Pair, Screen
 
 MOST_VISITS = 150_000_000  # Pairs times rows. A wide log gives up rows, and then fields.
@@ -26,7 +26,7 @@ class Crosses(NamedTuple):
 
     pairs: list[tuple[int, int]]
     screened: int
-    gain: Gain | None = None
+    gain: Difference | None = None
 
 
 def promising(

@@ -33,7 +33,7 @@ MOST_EPOCHS, STAGES = 4, 4  # A falling rate is lowered at least `STAGES` times.
 TOLERANCE = 1e-3
 
 
-class Gain(NamedTuple):
+class Difference(NamedTuple):
     """By how much one log loss is below another, and the standard error, as shares of that one."""
 
     share: float
@@ -57,12 +57,12 @@ class Outcome:
     def diverged(self) -> bool:
         return not math.isfinite(self.loss)
 
-    def gain_over(self, other: "Outcome") -> Gain:
+    def gain_over(self, other: "Outcome") -> Difference:
         """Row by row, since most of the noise is common to both."""
         if self.diverged or other.diverged or not other.loss:
-            return Gain(1.0 if self.loss < other.loss else -1.0, 0.0)
+            return Difference(1.0 if self.loss < other.loss else -1.0, 0.0)
         gains = (other.losses - self.losses) / other.loss
-        return Gain(float(gains.mean()), float(gains.std()) / math.sqrt(len(gains)))
+        return Difference(float(gains.mean()), float(gains.std()) / math.sqrt(len(gains)))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ctr_dask.selection.pilot.rehearsal import Gain, Outcome
+from ctr_dask.selection.pilot.rehearsal import Difference, Outcome
 
 MOST_DOUBLINGS = 6
 # As shares of the log loss: what each doubling must gain, and what all of them must together.
@@ -18,7 +18,7 @@ class Step(NamedTuple):
 
     rate: float
     outcome: Outcome
-    gain: Gain | None = None
+    gain: Difference | None = None
     against: float = 0.0
 
 
