@@ -7,7 +7,7 @@ import pyarrow as pa
 from ctr_dask.errors import InputError
 from ctr_dask.logs import cells, labels
 from ctr_dask.logs.cells import Cells
-from ctr_dask.logs.faults import COUNT, IF_COUNTS
+from ctr_dask.logs.faults import IF_COUNTS
 from ctr_dask.logs.files import natural_order
 from ctr_dask.logs.names import find_name, is_unnamed, listing, words
 from ctr_dask.logs.schema import Task
@@ -83,7 +83,7 @@ def choose_classes(
         return usual
     elif seen[:1] == ["0"] and len(seen) == 2 and not seen[1].isdigit():
         return "0", "1"  # The other value is a bad row, which will be reported with its line.
-    elif all(value.isdigit() for value in seen) and any(re.match(COUNT, v) for v in seen[2:]):
+    elif len(seen) > 2 and all(value.isdigit() for value in seen):
         raise InputError(
             f"{where}: the label {label!r} holds {listing(values, 5)}. {IF_COUNTS} If they are "
             "classes, use --model multinomial."

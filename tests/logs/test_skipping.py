@@ -59,3 +59,8 @@ def test_no_other_column_is_guessed_past_clicks(other, read, write):
         read(write(text))
     assert read(write(text), label=other).log.schema.label == other
     assert read(write(text), need_label=None).log.schema.label is None
+
+
+def test_counts_are_told_whichever_is_commonest(read, write):
+    with pytest.raises(InputError, match="look like counts"):
+        read(write("clicks,n\n" + "0,1.5\n" * 5 + "2,2.5\n" * 3 + "1,3.5\n"))
