@@ -109,4 +109,4 @@ def _start(file: File, encoding: str) -> bytes:
             raise InputError(f"{file.name} is a Parquet file, compressed as a whole. Unpack it.")
     if foreign(start) or (b"\0" in start and encoding == "utf-8"):
         return start
-    return read_top(file, encoding, START_BYTES).removeprefix(codecs.BOM_UTF8)
+    return read_top(file, encoding, 4 * START_BYTES).removeprefix(codecs.BOM_UTF8)

@@ -111,7 +111,8 @@ def open_log(
     if ids:
         present = [c.name for c in schema.columns if c.role == "id" and c.name in sources]
         unknown = sources.keys() - {column.name for column in schema.columns}
-        extra = [*extra, *present, *(n for n in sources if n in unknown and roles.is_row_id(n))]
+        named_so = (n for n in sources if roles.is_row_id(n) or source.roles.get(n) == "id")
+        extra = [*extra, *present, *(name for name in named_so if name in unknown)]
     labelled = schema.label in sources if need_label is None else need_label
     wanted = with_time_format(delivered(schema, labelled, extra), sample, columns.time_format)
     found_as = (find_name(column.name, list(sources)) or column.name for column in wanted.columns)

@@ -117,6 +117,11 @@ def _against_scores(
     log: Log, scoring: _PairScoring, scores: Any, settings: Settings
 ) -> tuple[Any, dict[str, Any]]:
     """Workers give NEW's predictions, and they meet the file's here, where rows are in order."""
+    if log.counts:
+        raise InputError(
+            f"{log.name} has rows of counts, and another tool's scores can be compared only on a "
+            "row for each impression."
+        )
     ids = [column.name for column in log.columns if column.role == "id"]
     file = ScoreFile(scores, settings.input, ids)
 

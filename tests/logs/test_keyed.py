@@ -104,6 +104,11 @@ def test_a_bad_json_line_is_named(read, write, surprising, bad, cause):
     assert b"".join(line for batch in found.batches for line in batch.raw.to_pylist()) == 2 * good
 
 
+def test_a_damaged_first_line_does_not_hide_json(read, write):
+    with pytest.raises(InputError, match="line 1: not a JSON object"):
+        read(write('"x": 3, "y": 4}\n' + lines(NESTED), "part-0"))
+
+
 EXAMPLES = [
     "1 2.5 'first |user u1 age:31 |ad:2 a1 | x y",
     "-1 second|user u2 age:0.5 age:1|ad a2",
@@ -124,6 +129,16 @@ def test_vowpal_wabbit_text(read, write):
         "|tag": ["", "", "t"],
     }
     assert (found.roles["importance"], found.roles["tag"]) == ("weight", "id")
+
+
+def test_a_later_log_may_add_tags_and_late_weights(read, write, surprising):
+    from ctr_dask.logs.opening import open_log
+
+    schema = read(write("1 2 |a x n:2\n-1 |a y\n", "first.vw")).log.schema
+    later = write("1 'id |a x\n-1 |a y\n" * 15 + "1 3 |a x n:7\n", "later.vw")
+    found = open_log(later, schema=schema, ids=True).head(40).to_pydict()
+    assert (found["importance"][-2:], found["a.n"][-2:]) == ([1, 3], [None, 7])
+    assert found["tag"][:2] == ["id", ""]
 
 
 def test_heads_are_read_as_vowpal_wabbit_reads_them(read, write):

@@ -63,7 +63,8 @@ class Labelling:
                     f"give the joined label another name: --label NAME --set columns.ignore={name}."
                 )
             return cls(label or "click")
-        if task != "binary" or (columns.weight and not columns.trials):
+        plain = columns.weight or columns.classes or columns.positive
+        if task != "binary" or (plain and not columns.trials):
             return None
         return cls._of_counts(sample, columns, schema, where)
 

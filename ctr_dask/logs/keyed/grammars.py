@@ -21,11 +21,11 @@ from ctr_dask.logs.keyed.sparse import (
     first_bytes,
     split_words,
 )
-from ctr_dask.logs.keyed.survey import KeyedFormat
+from ctr_dask.logs.keyed.survey import KeyedFormat, first_lines, mostly
 
 NUMBER = rb"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 BAR = ord("|")
-FIRST_LINES, LONGEST = 50, 1000
+LONGEST = 1000
 # Before the first bar. The last word is a tag if it touches the bar or starts with an apostrophe.
 HEAD = (
     r"^\s*(?:(?P<label>[^\s']\S*)\s+)?(?:(?P<importance>[^\s']\S*)\s+)?"
@@ -45,7 +45,7 @@ def is_vowpal_wabbit(file: File, start: bytes) -> bool:
     """Whether these lines are its examples, and not cells with bars between them."""
     if re.search(r"\.vw(\.\w+)?$", file.name):
         return True
-    lines = _lines(start)
+    lines = _openings(start)
     label = rb"(%s|shared|(\d+(:%s)+,?)+)" % (NUMBER, NUMBER)
     labelled = rb"\s*%s(\s+%s){0,2}\s+(\S*|'\S*\s*)\|" % (label, NUMBER)
     valued = rb"[^|]*\|.* [A-Za-z_][^\s|:]*:%s(\s|\||$)" % NUMBER
@@ -53,15 +53,15 @@ def is_vowpal_wabbit(file: File, start: bytes) -> bool:
     # In a table, a bar has a space after it as well as before, or has neither.
     spaced = all(re.fullmatch(rb"[^|]*(\|\s[^|]*){2,}", line) for line in lines)
     featured = any(re.search(rb"\|[^\s|]*\s+[^\s|]", line) for line in lines)
-    return featured and not spaced and _mostly(lines, b"|".join([labelled, bare, valued]))
+    return featured and not spaced and mostly(lines, b"|".join([labelled, bare, valued]))
 
 
 def _indexed(feature: bytes) -> Callable[[File, bytes], bool]:
     line = rb"\s*(%s(,\d+)*(:%s)?\s+)?(qid:\d+\s+)?(%s:%s(\s+|$))+(#.*)?$"
 
     def recognises(file: File, start: bytes) -> bool:
-        rows = [row for row in _lines(start) if not re.match(rb"\s*(#|%s\s*$)" % NUMBER, row)]
-        return _mostly(rows, line % (NUMBER, NUMBER, feature, NUMBER))
+        rows = [row for row in _openings(start) if not re.match(rb"\s*(#|%s\s*$)" % NUMBER, row)]
+        return mostly(rows, line % (NUMBER, NUMBER, feature, NUMBER))
 
     return recognises
 
@@ -69,14 +69,10 @@ def _indexed(feature: bytes) -> Callable[[File, bytes], bool]:
 is_libsvm, is_libffm = _indexed(rb"\d+"), _indexed(rb"\d+:\d+")
 
 
-def _lines(start: bytes) -> list[bytes]:
+def _openings(start: bytes) -> list[bytes]:
     """The first lines, cut short between two words so that no pattern takes long."""
-    lines = [line for line in start.splitlines() if line.strip()][:FIRST_LINES]
+    lines = first_lines(start)
     return [line if len(line) < LONGEST else line[:LONGEST].rpartition(b" ")[0] for line in lines]
-
-
-def _mostly(lines: list[bytes], pattern: bytes) -> bool:
-    return 2 * sum(bool(re.match(pattern, line)) for line in lines) > len(lines)
 
 
 def _split_vowpal_wabbit(lines: pa.Array) -> Words:

@@ -17,7 +17,7 @@ from ctr_dask.logs.cells import to_text
 from ctr_dask.logs.faults import Fault
 from ctr_dask.logs.files import File
 from ctr_dask.logs.keyed.pieces import MANY, Parsed, Survey
-from ctr_dask.logs.keyed.survey import KeyedFormat
+from ctr_dask.logs.keyed.survey import KeyedFormat, first_lines, mostly
 from ctr_dask.logs.schema import Role, Schema
 
 # The keys that lead to a value, with None for each step into an array.
@@ -34,7 +34,7 @@ SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 def is_json_lines(file: File, start: bytes) -> bool:
     # Otherwise the object may be the first cell of a table.
     whole = b"" if re.search(r"\.(nd)?jsonl?(\.\w+)?$", file.name) else rb".*\},?\s*$"
-    return bool(re.match(rb'(?m)\s*\{\s*["}]' + whole, start))
+    return mostly(first_lines(start), rb'\s*\{\s*["}]' + whole)
 
 
 @dataclass(frozen=True, eq=False)

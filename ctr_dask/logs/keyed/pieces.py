@@ -176,7 +176,8 @@ class KeyedPiece(Piece):
             table = file.with_folders(flattened(pa.concat_tables(group)))
             blank = pa.nulls(len(table), pa.string())
             have = set(table.column_names)
-            columns = {name: table[name] if name in have else blank for name in wanted}
+            names = wanted | have.intersection(reading.sources)
+            columns = {name: table[name] if name in have else blank for name in names}
             converted, bad = reading.convert(pa.table(columns), file.name)
             faults = {first + row: fault for row, fault in bad.items()} | faults
             typed.append(converted)

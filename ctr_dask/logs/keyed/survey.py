@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -27,6 +28,7 @@ FIRST_BYTES = 1 << 25  # The first rows are fewer if they are very long.
 WHOLE_BYTES = 1 << 25  # A log of so much text is looked through at once,
 PROBES, PROBE_ROWS = 12, 200  # and a larger one in so many places.
 COMPRESSION = 8
+FIRST_LINES = 50
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,15 @@ class KeyedFormat:
             if fault.remedy != SKIP or len(found.faults) == len(lines):
                 raise fault.error("{}, line {}".format(*places[row]))
         return found
+
+
+def first_lines(start: bytes) -> list[bytes]:
+    return [line for line in start.splitlines() if line.strip()][:FIRST_LINES]
+
+
+def mostly(lines: list[bytes], pattern: bytes) -> bool:
+    """A few damaged lines must not hide a format: they are its bad rows."""
+    return 2 * sum(bool(re.match(pattern, line)) for line in lines) > len(lines)
 
 
 def _pieces(
