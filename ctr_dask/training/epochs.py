@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ctr_dask.errors import DivergedError
+from ctr_dask.features.calendar import calendar_gaps
 from ctr_dask.scoring.scorers import Scorer
 from ctr_dask.training.chain import Feed, advance
 from ctr_dask.training.family import Candidate, Streaming, Trial, unscaled
@@ -117,7 +118,11 @@ class Trainer:
             if candidate.numbers_only:
                 factors = np.ones(featurizer.n_columns, np.float32) if factors is None else factors
                 factors[featurizer.n_numbers :] = 0
-            recipe = Recipe(featurizer, factors, scale)
+            encoding = self.problem.encoding  # What 0.1.0 began must end as it would have.
+            gaps = (
+                [] if encoding.verbatim else calendar_gaps(encoding, featurizer, statistics.counts)
+            )
+            recipe = Recipe(featurizer, factors, scale, gaps)
             self._feeds[key] = Feed.of(self.problem.train, recipe, statistics)
         return self._feeds[key]
 

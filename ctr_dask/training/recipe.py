@@ -1,11 +1,13 @@
 """From encoded rows to the arguments of one `partial_fit`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ctr_dask.errors import DivergedError
+from ctr_dask.features.calendar import Gap
 from ctr_dask.features.matrix import Featurizer
 from ctr_dask.features.matrix_kernels import scale_columns
 from ctr_dask.features.rows import Rows
@@ -28,11 +30,14 @@ class Recipe:
         Multiplies each column of the matrix.
     weight_scale
         Brings the mean row weight to 1, so that learning rates mean the same for any unit.
+    gaps
+        The hours and weekdays that the rows lack.
     """
 
     featurizer: Featurizer
     factors: np.ndarray | None
     weight_scale: float
+    gaps: Sequence[Gap] = ()
 
     def block(self, rows: Rows, index: np.ndarray) -> Block:
         matrix = self.featurizer.matrix(rows, index)
@@ -48,6 +53,8 @@ class Recipe:
         weights = np.array(np.atleast_2d(coef).T, np.float32, order="C")
         if self.factors is not None:
             weights *= self.factors[:, np.newaxis]
+        for gap in self.gaps:
+            gap.fill(weights)
         intercept = np.array(intercept, np.float64, ndmin=1)
         if not (np.isfinite(weights).all() and np.isfinite(intercept).all()):
             raise DivergedError("The model diverged. Lower its learning rate.")

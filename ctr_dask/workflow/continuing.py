@@ -1,7 +1,9 @@
 """An earlier run's model, for a new run to learn on from."""
 
+import copy
 import os
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -11,13 +13,13 @@ from ctr_dask.common.archive import read_archive, write_archive
 from ctr_dask.common.outputs import MODEL_FILE, STATE_FILE
 from ctr_dask.errors import InputError
 from ctr_dask.families.registry import family_named
+from ctr_dask.features.calendar import calendar_gaps
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.matrix import Featurizer
 from ctr_dask.predictor import Predictor, load_predictor
 from ctr_dask.scoring.recalibration import Evidence
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import Config, load_settings
-from ctr_dask.training.calendar import with_whole_calendar
 from ctr_dask.training.family import Streaming
 from ctr_dask.training.problem import State
 from ctr_dask.workflow.versions import Versions, digest_of
@@ -54,9 +56,14 @@ class SavedState:
         return cls(replace(state, prior=model.prior), load_settings(kept), evidence)
 
     def start(self, encoding: Encoding) -> State:
-        """What the next update starts from."""
-        family = cast(Streaming, family_named(self.settings.model.name))
-        return with_whole_calendar(self.state, family, encoding)
+        """What the next update starts from: the state, with every hour and weekday in it."""
+        state = self.state
+        if gaps := calendar_gaps(encoding, state.featurizer, state.counts):
+            state = replace(state, learned=copy.deepcopy(state.learned), counts=state.counts.copy())
+            family = cast(Streaming, family_named(self.settings.model.name))
+            for gap, array in product(gaps, [state.counts, *family.by_column(state.learned)]):
+                gap.fill(array)
+        return state
 
     def save(self, folder: Path) -> None:
         """Write it beside the model that it belongs to."""

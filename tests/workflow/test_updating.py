@@ -69,7 +69,6 @@ def test_no_day_is_learned_twice(ads, model, cli, tmp_path):
 
 def test_small_updates_leave_a_model_as_it_was_and_a_real_jump_is_followed(ads, model):
     rows, old = pd.read_csv(ads.days[1]).sample(frac=1, random_state=0), load_predictor(model)
-    rows["time"] = rows.time.str.replace("01-06", "01-12")  # A weekday that the model knows.
     quiet_hour, lucky_hour = rows[rows.click == 0][:100], rows.sort_values("click")[-400:][::50]
     for update in quiet_hour, pd.concat([lucky_hour, rows[200:300]]):
         new = train(update, start=model, **QUIET)
@@ -112,3 +111,9 @@ def test_tokens_that_become_frequent_take_over_vectors(name, tmp_path):
     )
     assert log_loss(test.click, new.predict(test)) < 0.53
     assert new.scorer.pairwise["vectors"].shape == old.scorer.pairwise["vectors"].shape
+
+
+def test_a_weekday_that_training_lacked_does_not_move_the_level(ads):
+    model, monday = train(ads.days[0], model="adagrad", **SMALL), pd.read_csv(ads.days[0])
+    tuesday = monday.assign(time=monday.time.str.replace("01-05", "01-06"))
+    assert model.predict(tuesday) == pytest.approx(model.predict(monday))
