@@ -12,7 +12,7 @@ from ctr_dask.features.calendar import calendar_gaps
 from ctr_dask.scoring.scorers import Scorer
 from ctr_dask.training.chain import Feed, advance
 from ctr_dask.training.family import Candidate, Streaming, Trial, unscaled
-from ctr_dask.training.learner import Learner
+from ctr_dask.training.learner import Learner, learned_arrays
 from ctr_dask.training.problem import Problem, State
 from ctr_dask.training.recipe import Recipe
 from ctr_dask.training.statistics import TrainingStatistics, compute_statistics
@@ -22,6 +22,7 @@ from ctr_dask.training.weights import ColumnWeights
 # By default, as many epochs as fit in this many rows: on a large log a second gains little.
 ROWS_FOR_EPOCHS, MOST_EPOCHS = 2_000_000, 12
 USUAL_EPOCHS = 4  # The most for a continued model, which would go on to forget its earlier logs.
+MOST_GARBAGE = 32 << 20  # Bytes of models. A collection takes a tenth of a second or more.
 SAVED = ("best_order", "best_epoch", "epochs", "idle", "dropped", "diverged", "scores", "passes")
 
 
@@ -87,6 +88,7 @@ class Trainer:
         self.problem, self.statistics = problem, compute_statistics(problem)
         self.prior = problem.prior(self.statistics.label_weights)
         self._feeds: dict[Any, Feed] = {}
+        self._garbage = 0
 
     def trials(self, candidates: Sequence[Candidate[Streaming]], saved: Any) -> Iterator[Trial]:
         """Train candidates side by side, from a checkpoint's progress if any is `saved`."""
@@ -187,8 +189,7 @@ class Trainer:
                 for training, learner in zip(group, learners, strict=True):
                     training.learner = learner
                 if len(trainings) > 1:
-                    # Waiting on Dask leaves reference cycles, which hold copies of the models.
-                    gc.collect()
+                    self._collect_garbage(learners)
 
             feed, seconds = (
                 self.feed(group[0].candidate),
@@ -258,6 +259,14 @@ class Trainer:
         usual = dict(family.for_small_logs() if is_small(self.statistics.rows) else {})
         usual |= family.settled_steps(candidate.params, self.problem.settings)
         return {name: value for name, value in usual.items() if name not in candidate.params}
+
+    def _collect_garbage(self, learners: list[Learner]) -> None:
+        """Waiting on Dask leaves reference cycles, which hold copies of the models."""
+        arrays = (array for each in learners for array in learned_arrays(each.estimator).values())
+        self._garbage += sum(np.asarray(array).nbytes for array in arrays)
+        if self._garbage > MOST_GARBAGE:
+            self._garbage = 0
+            gc.collect()
 
     def _rescaled(
         self, candidate: Candidate[Streaming], learned: dict[str, Any], by: np.ufunc
