@@ -19,7 +19,7 @@ from ctr_dask.training.family import Params, Streaming
 
 FEWEST_OF_A_CLASS = 20  # With fewer, no rehearsal can tell one model from another.
 # Each cross is one more value in every row, which on a large log soon costs more than the pilot.
-MOST_CROSSES, MOST_ON_LARGE_LOGS, LARGE_ROWS = 48, 12, 4_000_000
+MOST_CROSSES, MOST_ON_LARGE_LOGS, CROSSED_VALUES = 48, 12, 200_000_000
 CROSSES = "features.crosses"
 
 
@@ -120,7 +120,7 @@ class _Search:
             return Crosses([], 0), steps
         margins = rehearsal.margins(params)
         del rehearsal  # One matrix at a time.
-        most = MOST_CROSSES if self.n_rows < LARGE_ROWS else MOST_ON_LARGE_LOGS
+        most = min(max(int(CROSSED_VALUES // self.n_rows), MOST_ON_LARGE_LOGS), MOST_CROSSES)
         crosses = promising(self.sample, self.featurizer, margins, most).confirmed(
             self.featurizer, without, lambda each: self._rehearsal(linear, each).outcome(params)
         )

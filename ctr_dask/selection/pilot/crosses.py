@@ -52,9 +52,11 @@ def promising(
 
     # The best of hundreds of pairs looks good by luck, so no fold's choice sees its own rows.
     folds = list(map(sample.rest, sample.held_out))
-    final = among(np.arange(len(sample.rows)) if len(folds) > 1 else folds[0])
-    by_fold = list(map(among, folds)) if final and len(folds) > 1 else [final] * len(folds)
-    return Shortlists(final, by_fold, n_pairs)
+    first = among(folds[0])
+    if len(folds) == 1 and len(first) in (0, most):  # A few more rows would change nothing.
+        return Shortlists(first, [first], n_pairs)
+    final = among(np.arange(len(sample.rows)))
+    return Shortlists(final, [first, *map(among, folds[1:])] if final else [], n_pairs)
 
 
 class Shortlists(NamedTuple):
@@ -80,7 +82,9 @@ class Shortlists(NamedTuple):
             if len(pairs) > tried:
                 tried = len(pairs)
                 outcome = rehearse([replace(featurizer, crosses=tuple(each)) for each in by_fold])
-                if outcome.gain_over(best).clear(ERRORS, LEAST_GAIN):
+                # Once pairs are known to matter, those next in line are likely to.
+                needed = (1.0, LEAST_PROMISE) if chosen.pairs else (ERRORS, LEAST_GAIN)
+                if outcome.gain_over(best).clear(*needed):
                     chosen, best = (
                         Crosses(pairs, self.screened, outcome.gain_over(without)),
                         outcome,

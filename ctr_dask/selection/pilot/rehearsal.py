@@ -158,7 +158,9 @@ class _Fold:
         def cut(start: int, stop: int) -> Matrix:
             indptr = matrix.indptr[start : stop + 1]
             values = slice(indptr[0], indptr[-1])
-            return Matrix(indptr - indptr[0], matrix.indices[values], matrix.data[values])
+            # SciPy would copy what it can tell is a small part of another array.
+            parts = (np.frombuffer(a[values].data, a.dtype) for a in (matrix.indices, matrix.data))
+            return Matrix(indptr - indptr[0], *parts)
 
         learned, counts = cut(0, len(train)), np.zeros(n_columns, np.int64)
         count_columns(learned.indices, counts)

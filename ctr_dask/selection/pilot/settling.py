@@ -40,11 +40,13 @@ def settle(problem: Problem, candidates: Sequence[Candidate[Any]]) -> tuple[Prob
 
 def _questions(settings: Settings, candidates: Sequence[Candidate[Any]]) -> list[Question]:
     """One for each streaming family, with the parameters that all its candidates agree on."""
+    families: dict[str, Streaming] = {}
     by_family: dict[Streaming, list[dict[str, Any]]] = {}
     for candidate in candidates:
         given = {k: v for k, v in candidate.params.items() if k not in candidate.relative}
         for each in candidate.family.streamed(given):
-            by_family.setdefault(each.family, []).append(dict(each.params))
+            family = families.setdefault(each.name, each.family)
+            by_family.setdefault(family, []).append(dict(each.params))
     questions = []
     for family, (first, *rest) in by_family.items():
         common = {k: v for k, v in first.items() if all(k in r and r[k] == v for r in rest)}
