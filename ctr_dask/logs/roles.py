@@ -167,6 +167,13 @@ def choose_columns(
                 column = replace(column, zero=zero_of(to_numbers(values), column.missing))
         columns.append(column)
     if not any(column.role in FEATURES for column in columns):
+        # Cells that all differ may be lists or URLs, which only the pilot can tell.
+        unique = [name for name in guessed if not is_row_id(name) and name != "column_1"]
+        columns = [
+            replace(c, role="category") if c.role == "id" and c.name in unique else c
+            for c in columns
+        ]
+    if not any(column.role in FEATURES for column in columns):
         raise InputError(
             f"{where}: none of the columns {listing(names)} is a feature. "
             "Name some with --set columns.numbers=[...] or --set columns.categories=[...]."
