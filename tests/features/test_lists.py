@@ -28,5 +28,7 @@ def test_lists_in_text_can_be_the_only_feature():
     rng = np.random.default_rng(0)
     words = rng.integers(0, 200, (3000, 8))
     cells = [" ".join(f"w{word}" for word in row) for row in words]
-    data = pa.table({"click": rng.random(3000) < 0.1 + 0.6 * (words < 10).any(axis=1), "query": cells})
+    data = pa.table(
+        {"click": rng.random(3000) < 0.1 + 0.6 * (words < 10).any(axis=1), "query": cells}
+    )
     assert run(data, progress="none").metrics["test"]["roc_auc"] > 0.75

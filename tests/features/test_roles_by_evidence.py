@@ -192,3 +192,13 @@ def test_integer_codes_that_matter_only_together_are_found():
     item[~liked] = rng.choice(item[liked], (~liked).sum())  # Negatives by popularity.
     log = pd.DataFrame({"click": liked, "who": user, "what": item, "price": rng.normal(size=n)})
     assert run(log, **QUIET).metrics["test"]["roc_auc"] > 0.9
+
+
+def test_a_code_is_kept_where_the_sample_has_too_few_clicks_to_tell(monkeypatch):
+    monkeypatch.setattr("ctr_dask.workflow.roles.SAMPLE_CELLS", 4000)
+    rng, n = np.random.default_rng(0), 60_000
+    channel, serial = rng.integers(0, 100, n), rng.integers(0, 10**9, n)
+    clicked = clicks(rng, -5 + rng.normal(0, 1.2, 100)[channel])
+    found = run(pd.DataFrame({"click": clicked, "channel": channel, "size": serial}), **QUIET)
+    assert found.metrics["settings"]["columns"]["categories"] == ["channel"]
+    assert found.metrics["test"]["roc_auc"] > 0.72

@@ -120,6 +120,11 @@ class Integers:
         """Whether some values share a bucket. If not, the quantity holds the code."""
         return len(np.unique(self.buckets)) < len(self.buckets)
 
+    def usual_hits(self, labels: Labels) -> float:
+        """The rows of the rarer outcome that the median row's value is expected to have."""
+        rate = labels.hits[0].mean()
+        return float(np.median(np.bincount(self.values)[self.values]) * min(rate, 1 - rate))
+
     def gains(self, labels: Labels) -> tuple[Gain, Gain]:
         """What the code adds to the quantity, and what the quantity adds to the code."""
         counts, each = _Counts(self.values, labels), np.arange(len(self.scores))

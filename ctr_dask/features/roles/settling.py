@@ -29,6 +29,7 @@ SETTINGS = {"number": "numbers", "category": "categories", "id": "ids", "time": 
 MOST_FRACTIONS = 100  # More in a column of text are prices or the like, whatever its type.
 ROWS_GUESSED = 10_000
 REPEATED = 0.05  # Of the whole log's cells, if a column is more than an id.
+MUCH_LARGER, TELLING_HITS = 2, 30  # Than the sample; and for each value, to show its effect.
 AS_IT_SEEMED = "As the first rows suggested."
 
 
@@ -202,12 +203,14 @@ class _Evidence:
         """Nothing, unless another reading than the guessed one clearly predicts better."""
         name, is_number = guess.column.name, guess.column.role == "number"
         # People read a regression's coefficients, and say themselves which columns get dummies.
-        if self.regression or not self.labels.enough:
+        if self.regression:
             return []
         zero = zero_of(pa.chunked_array([pa.array(numbers, from_pandas=True)]))
         integers = Integers.of(numbers - zero)
         if is_number and not integers.blurred:
             return []
+        if not self.labels.enough:
+            return self._in_doubt(name, numbers, integers) if is_number else []
         code, quantity = integers.gains(self.labels)
         as_code = f"As a code it lowers the log loss of the quantity alone by {code.share:.1%}."
         as_number = (
@@ -231,7 +234,21 @@ class _Evidence:
         if is_number and (crossed := integers.gain_in_a_cross(others, self.labels)).clear:
             reason = f"In a cross, its values beat its buckets by {crossed.share:.1%} of log loss."
             return [_role("number", name, AS_IT_SEEMED), _role("category", name, reason)]
-        return []
+        return self._in_doubt(name, numbers, integers) if is_number else []
+
+    def _in_doubt(self, name: str, numbers: np.ndarray, integers: Integers) -> list[Choice]:
+        """Both readings, if the log could teach a code that its sample is too small to show.
+
+        A needless code costs a little time, where a lost one can cost all that the column says.
+        """
+        larger = self.doubts.train_rows > MUCH_LARGER * len(self.rows)
+        if not larger or integers.usual_hits(self.labels) >= TELLING_HITS:
+            return []
+        values = pa.chunked_array([pa.array(numbers[~np.isnan(numbers)])])
+        if not self._repeats(values) or self._rises(numbers, strictly=False):
+            return []
+        reason = "The sample has too few clicks for each value to rule out a code."
+        return [_role("number", name, AS_IT_SEEMED), _role("category", name, reason)]
 
 
 def _role(role: str, name: str, reason: str) -> Choice:
