@@ -251,7 +251,8 @@ class Streaming(Family):
 
     def usual_steps(self, width: int, small: bool) -> dict[str, float]:
         """Where the pilot starts. The fewer values a row has, the more each must explain."""
-        stretch = 2 ** int(math.log2(np.clip(USUAL_WIDTH / max(width, 1), 1, MOST_STRETCH)))
+        most = MOST_STRETCH if small else MOST_STRETCH // 2  # No later epoch smooths the noise out.
+        stretch = 2 ** int(math.log2(np.clip(USUAL_WIDTH / max(width, 1), 1, most)))
         estimator = self.build(self.for_small_logs() if small else {})
         return {name: stretch * getattr(estimator, name) for name in self.steps}
 

@@ -29,6 +29,7 @@ HOLDING_OUT = 1 << 33  # A stream of the hash, clear of the split's and of the t
 # Held-out rows of the rarer class that tell two models apart. More folds would only cost time.
 ENOUGH_OF_A_CLASS = 4000
 MOST_VALUES = 10_000_000  # In the matrices of all folds.
+CLASSES_A_VALUE = 4  # A value costs as much again for every so many classes.
 MOST_EPOCHS, STAGES = 4, 4  # A falling rate is lowered at least `STAGES` times.
 TOLERANCE = 1e-3
 
@@ -94,7 +95,9 @@ class Sample:
         """As many of the rows, of `width` values and their lists, as there is room for."""
         weights = rows.get("weight")
         index = np.arange(len(rows)) if weights is None else np.flatnonzero(weights)
-        index = index[np.cumsum(width + rows.bag_sizes()[index].sum(axis=1)) <= 1.2 * MOST_VALUES]
+        each = max(1, n_classes // CLASSES_A_VALUE)
+        costs = each * (width + rows.bag_sizes()[index].sum(axis=1))
+        index = index[np.cumsum(costs) <= 1.2 * MOST_VALUES]
         rows = rows if len(index) == len(rows) else rows.take(index)
         if weights is not None:
             weights = (rows["weight"] * len(rows) / rows["weight"].sum()).astype(np.float32)
@@ -111,7 +114,7 @@ class Sample:
         count = 1 if settings.split.by == "time" else wanted
         held_out = [fold for n in range(count) if len(fold := np.flatnonzero(folds == n))]
         sample = cls(rows, weights, places, held_out, settings, n_classes, epochs)
-        return sample.fewer_folds(width + len(rows.bag) // max(len(rows), 1))
+        return sample.fewer_folds(each * (width + len(rows.bag) // max(len(rows), 1)))
 
     def fewer_folds(self, cost: int) -> Self:
         """With the folds that there is room for, if a row costs as much as so many values."""
