@@ -43,7 +43,7 @@ def preconditioner(statistics: TrainingStatistics) -> np.ndarray | None:
         factors += np.float32(0.5 / statistics.share)
     factors *= np.float32(max(shares.prod(), 1e-4) / USUAL_VARIANCE)
     factors += np.float32(PRIOR_COUNT)
-    factors *= np.float32(max(1.0, statistics.featurizer.width / USUAL_WIDTH))
+    factors *= np.float32(max(1.0, statistics.featurizer.full_values / USUAL_WIDTH))
     # Square roots, unlike powers, round alike on every processor.
     return np.reciprocal(np.sqrt(np.sqrt(factors, out=factors), out=factors), out=factors)
 

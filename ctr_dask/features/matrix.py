@@ -49,6 +49,9 @@ class Featurizer:
         For each column, whether its values go to their field's shared column.
     missing
         For the course's recipe, which skips them, the hash of each field's empty token.
+    one_hot, one_hot_size
+        The place among the lists of one whose tokens each stand for a whole column, if any, and
+        the usual sum of the squares of its values.
     """
 
     n_tokens: int
@@ -58,6 +61,8 @@ class Featurizer:
     n_lists: int = 0
     rare: np.ndarray | None = None
     missing: np.ndarray | None = None
+    one_hot: int = ABSENT
+    one_hot_size: int = 1
 
     @property
     def course(self) -> bool:
@@ -78,12 +83,22 @@ class Featurizer:
         layout = self.n_tokens, self.n_numbers, self.n_lists, 1 << self.bits, self.shared.start
         crosses = np.array([(*cross, ABSENT)[:3] for cross in self.crosses], np.int32)
         rare = np.empty(0, np.bool_) if self.rare is None else self.rare
-        return np.array(layout, np.int64), crosses.reshape(-1, 3), self.scaling, rare
+        return (
+            np.array([*layout, self.one_hot], np.int64),
+            crosses.reshape(-1, 3),
+            self.scaling,
+            rare,
+        )
 
     @cached_property
     def width(self) -> int:
         """The values in a row that has one token in each of its lists."""
         return int(kernels.row_width(*self.arrays[:2], np.ones(self.n_lists, np.int64)))
+
+    @property
+    def full_values(self) -> int:
+        """How many values of 1 a usual row amounts to, which is what a step must suit."""
+        return self.width + self.one_hot_size - 1
 
     @property
     def slots(self) -> slice:
@@ -158,6 +173,7 @@ class Featurizer:
             "clip": kernels.LARGEST_SCORE,
             **dict(zip(names, self.scaling.tolist(), strict=True)),
             "lists": self.n_lists,
+            "one_hot": self.one_hot,
             "crosses": list(map(list, self.crosses)),
         }
 

@@ -17,10 +17,12 @@ u32, u64, f32 = np.uint32, np.uint64, np.float32
 BUCKETS = 64  # Per number: 0 for missing, then 63 of equal width around the origin.
 LARGEST_SCORE = 10.0  # Standard scores are clipped, so that one wild cell cannot swamp a row.
 ROWS_AHEAD, VALUES_AHEAD = 8, 128
+# The values of a list have a norm of 1. Those of a one-hot list are 1, up to this norm.
+ONE_HOT_NORM = 8.0
 
 # Rows of the `scaling` table, then the places in `layout` and its length.
 MEAN, PRECISION, ORIGIN, DENSITY = range(4)
-N_TOKENS, N_NUMBERS, N_LISTS, N_SLOTS, FIRST_SHARED, LAYOUT = range(6)
+N_TOKENS, N_NUMBERS, N_LISTS, N_SLOTS, FIRST_SHARED, ONE_HOT, LAYOUT = range(7)
 ABSENT = -1  # The third field of a cross of two.
 
 
@@ -78,11 +80,11 @@ def fill_rows(
     while n_pairs < len(crosses) and crosses[n_pairs, 1] < n_fields and crosses[n_pairs, 2] < 0:
         n_pairs += 1
 
-    def put(hashes: np.ndarray, at: int, otherwise: int) -> int:
+    def put(hashes: np.ndarray, at: int, otherwise: int, norm: float) -> int:
         for k in range(len(hashes)):
             column = n_numbers + (hashes[k] & mask)
             indices[at + k] = otherwise if len(rare) and rare[column] else column
-            data[at + k] = 1.0 / math.sqrt(len(hashes))
+            data[at + k] = min(norm / math.sqrt(len(hashes)), 1.0)
         return at + len(hashes)
 
     for i in range(len(index)):
@@ -92,7 +94,8 @@ def fill_rows(
         first = taken = bag_bounds[row] if len(bag_bounds) else 0
         at = indptr[i] + n_fields
         for m in range(layout[N_LISTS]):
-            end = put(bag[taken : taken + sizes[i, m]], at, listed)
+            norm = ONE_HOT_NORM if m == layout[ONE_HOT] else 1.0
+            end = put(bag[taken : taken + sizes[i, m]], at, listed, norm)
             indices[end], data[end] = listed + 1 + m, end == at
             at, taken = end + 1, taken + sizes[i, m]
         for j in range(u64(n_pairs)):
@@ -105,9 +108,9 @@ def fill_rows(
         at += n_pairs
         for m in range(n_pairs, len(crosses)):
             crossed = _crossed(crosses[m], codes, bag[first:], sizes[i])
-            at = put(crossed, at, shared + n_fields + m)
+            at = put(crossed, at, shared + n_fields + m, 1.0)
         if len(bag_bounds):
-            put(bag[taken : bag_bounds[index[i] + 1]], at, listed)
+            put(bag[taken : bag_bounds[index[i] + 1]], at, listed, 1.0)
 
 
 @kernel

@@ -10,7 +10,7 @@ from ctr_dask.common.summaries import Moments
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.matrix import Featurizer
-from ctr_dask.features.matrix_kernels import MEAN, PRECISION, count_columns
+from ctr_dask.features.matrix_kernels import MEAN, ONE_HOT_NORM, PRECISION, count_columns
 from ctr_dask.features.rows import Rows
 from ctr_dask.settings.features import FeatureSettings
 
@@ -105,6 +105,10 @@ def draft_featurizer(sample: Rows, encoding: Encoding, settings: FeatureSettings
         n_lists=n_lists or len(encoding.bags) * any(cross[-1] >= n_fields for cross in crosses),
         missing=encoding.empty if course else None,
     )
+    for place, name in enumerate(encoding.bags):
+        if encoding.schema[name].one_hot and len(sample):
+            size = np.minimum(sample.bag_sizes()[:, place], ONE_HOT_NORM**2).mean()
+            draft = replace(draft, one_hot=place, one_hot_size=max(round(size), 1))
     moments = Moments.of(draft.numbers(sample))
     mean, precision = moments.mean, _precision(moments)
     scaling = [mean, precision, mean, BUCKETS_PER_DEVIATION * precision]

@@ -106,6 +106,7 @@ def open_log(
         )
         opaque = {renamed[name] for name in source.opaque}
         found = tuple(Column(c.name, "ignored") if c.name in opaque else c for c in found)
+        found = tuple(replace(c, one_hot=c.many and c.name == source.one_hot) for c in found)
         schema = labelling.marked(Schema(found, task)) if labelling else Schema(found, task)
 
     if ids:

@@ -36,6 +36,7 @@ class Column:
     whole: bool = True  # whether a URL is also a token as it stands
     verbatim: bool = False  # read as 0.1.0 did: 1005.0 is not 1005, and lists are pooled
     trials: bool = False  # a weight that counts the impressions in which the label counts clicks
+    one_hot: bool = False  # a list of the tokens of many columns, which a format has pooled
 
     def __repr__(self) -> str:
         # This is part of a log's fingerprint, which a checkpoint of 0.1.0 must find unchanged.

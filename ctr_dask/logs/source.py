@@ -58,7 +58,8 @@ class Source:
     `folders` are further columns that come from `key=value` folders. Of `names`, `lists` hold
     several values a cell, `binary` hold bytes, and `opaque` hold what no role can use.
     `declared` have a type that their maker chose for categories, or for text, and `roles` are
-    those that the format itself gives.
+    those that the format itself gives; `one_hot` is a list that pools many categories.
+
     `copies`, given paths that end in `suffix`, writes raw rows in the log's own format. `way` is
     whatever else decides the rows that a piece gives, for its fingerprint.
     """
@@ -73,6 +74,7 @@ class Source:
     binary: tuple[str, ...] = ()
     declared: tuple[str, ...] = ()
     roles: Mapping[str, Role] = field(default_factory=dict)
+    one_hot: str | None = None
     columnar: bool = False
     files: tuple[File, ...] = ()
     copies: Files = PARQUET

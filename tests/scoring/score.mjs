@@ -107,9 +107,9 @@ function features(h, frequent, cells, hidden) {
     return N + S + B * j + (Number.isNaN(v) ? 0 : Math.floor(place) + B / 2);
   });
   const L = h.lists ?? 0, F = T + N, C = h.crosses.length, shared = N + S + B * N;
-  const slots = (codes, place) => codes.map((code) => [
+  const slots = (codes, place, norm = 1) => codes.map((code) => [
     !frequent || frequent.has(N + (code % S)) ? N + (code % S) : shared + place,
-    f32(1 / Math.sqrt(codes.length)),
+    f32(Math.min(norm / Math.sqrt(codes.length), 1)),
   ]);
   const codes = [...[...hashes, ...buckets].map((code) => [code]), ...cells.lists];
   const crossed = (fields) => fields.map((field) => codes[field])
@@ -118,7 +118,7 @@ function features(h, frequent, cells, hidden) {
     ...hashes.flatMap((hash, field) => slots([hash], field)),
     ...buckets.map((index) => [index, 1]),
     ...cells.lists.slice(0, L).flatMap((list, m) =>
-      [...slots(list, F + C), [shared + F + C + 1 + m, list.length ? 0 : 1]]),
+      [...slots(list, F + C, m === h.one_hot ? 8 : 1), [shared + F + C + 1 + m, list.length ? 0 : 1]]),
     ...h.crosses.flatMap((fields, c) => slots(crossed(fields), F + c)),
     ...slots(cells.lists.slice(L).flat(), F + C),
     ...logs.map((v, j) => [j, Number.isNaN(v) ? 0 : limit(score(j, v), h.clip)]),

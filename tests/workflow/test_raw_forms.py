@@ -82,6 +82,20 @@ def test_lines_that_name_their_columns(plain, tmp_path, write, absent):
     assert profile(log, **QUIET)["click_rate"] == plain.click.mean()
 
 
+def test_tokens_without_a_namespace_count_as_columns(plain, tmp_path):
+    from ctr_dask.logs.frames import conform
+
+    rows = zip(plain.click, plain["page.site"], strict=True)
+    lines = (f"{y} | {site} a b c |tags x y z t{site}\n" for y, site in rows)
+    (tmp_path / "log.vw").write_text("".join(lines))
+    model = run(tmp_path / "log.vw", **QUIET).predictor
+    row = {"features": ["s1", "a", "b", "c"], "tags": ["x", "y", "z", "ts1"]}
+    encoded = model.encoding.encode(conform([row], model.schema))
+    values = model.scorer.featurizer.matrix(encoded, np.arange(1)).data
+    assert values[:10].tolist() == [1, 1, 1, 1, 0, 0.5, 0.5, 0.5, 0.5, 0]
+    assert model.predict_one(row) == pytest.approx(model.predict([row])[0])
+
+
 def test_any_frame_is_a_log_and_can_be_scored(plain):
     frame = pl.from_pandas(plain).with_columns(pl.col("page.site").cast(pl.Categorical))
     model = run(frame, **QUIET).predictor

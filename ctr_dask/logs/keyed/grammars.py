@@ -170,6 +170,6 @@ def _split_libffm(lines: pa.Array) -> Words:
     )
 
 
-VOWPAL_WABBIT = KeyedFormat(Sparse("vw", _split_vowpal_wabbit, indexed=False), ".vw")
-LIBSVM = KeyedFormat(Sparse("libsvm", _split_libsvm, indexed=True, absent=0.0), ".libsvm")
+VOWPAL_WABBIT = KeyedFormat(Sparse("vw", _split_vowpal_wabbit, indexed=False), ".vw", UNNAMED)
+LIBSVM = KeyedFormat(Sparse("libsvm", _split_libsvm, indexed=True, absent=0.0), ".libsvm", UNNAMED)
 LIBFFM = KeyedFormat(Sparse("libffm", _split_libffm, indexed=True), ".ffm")

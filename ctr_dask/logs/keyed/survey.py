@@ -33,10 +33,14 @@ FIRST_LINES = 50
 
 @dataclass(frozen=True)
 class KeyedFormat:
-    """A format of such logs: its `syntax` before any line is seen, and how its files' names end."""
+    """A format of such logs: its `syntax` before any line is seen, and how its files' names end.
+
+    `one_hot` is the column for the features that are given none, whichever columns they came from.
+    """
 
     syntax: Syntax
     suffix: str
+    one_hot: str | None = None
 
     def open(self, where: str, files: list[File], hints: Hints) -> Source:
         settings, ignored = hints.settings, hints.columns.ignore
@@ -72,6 +76,7 @@ class KeyedFormat:
             tuple(names),
             lists=tuple(lists),
             roles={name: role for name, role in roles.items() if role},
+            one_hot=self.one_hot,
             copies=TextFiles((), b"", first.codec),
             suffix=self.suffix + (os.path.splitext(first.name)[1] if first.codec else ""),
             way=repr((found.syntax, settings.encoding)),

@@ -71,7 +71,7 @@ class _Search:
         found: list[Choice] = []
         for number, question in enumerate(self.pilot.questions):
             family = question.family
-            usual = family.usual_steps(self.width, is_small(self.n_rows))
+            usual = family.usual_steps(self.featurizer.full_values, is_small(self.n_rows))
             rates = {name: usual[name] for name in question.open}
             steps: dict[str, Step] = {}
             if self.pilot.crossing and not number:
@@ -145,7 +145,8 @@ class _Search:
         if step and step.gain:
             return Choice(setting, step.rate, f"Against {step.against:g}: {_lower(step.gain)}.")
         why = "no other is clearly better" if step else "the rows are too few to tell more"
-        values = f"{self.width:,} value{'s' * (self.width != 1)}"
+        count = self.featurizer.full_values
+        values = f"{count:,} value{'s' * (count != 1)}"
         return Choice(setting, usual, f"It suits {values} a row, and {why}.")
 
 
