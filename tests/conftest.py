@@ -34,6 +34,16 @@ def small_is_large(monkeypatch):
     monkeypatch.setattr("ctr_dask.workflow.sources.SMALLEST_FILE", 0)
 
 
+@pytest.fixture(scope="module")
+def shared_client():
+    """One cluster in this process for all of a module's jobs, which would each start their own."""
+    from distributed import Client
+
+    address = "127.0.0.1:0"
+    with Client(processes=False, n_workers=1, threads_per_worker=2, dashboard_address=address):
+        yield
+
+
 @pytest.fixture
 def cli(capsys):
     """Run the command in this process: cli("run", path, ...) gives status, stdout and stderr."""

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from distributed import Client
 from sklearn.base import clone
 from sklearn.inspection import permutation_importance
 from sklearn.model_selection import cross_val_score
@@ -13,15 +12,8 @@ from sklearn.preprocessing import StandardScaler
 
 from ctr_dask import ClickClassifier, load_predictor, out_of_core_training
 
+pytestmark = pytest.mark.usefixtures("shared_client")
 SMALL = ClickClassifier(features={"bits": 12})
-
-
-@pytest.fixture(scope="module", autouse=True)
-def client():
-    with Client(
-        processes=False, n_workers=1, threads_per_worker=2, dashboard_address="127.0.0.1:0"
-    ) as each:
-        yield each
 
 
 @pytest.fixture(scope="module")

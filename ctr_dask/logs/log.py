@@ -17,6 +17,7 @@ from dask.sizeof import sizeof
 from ctr_dask.logs.bundles import bundle
 from ctr_dask.logs.derived.clicks import ClickLog
 from ctr_dask.logs.derived.counts import Counts
+from ctr_dask.logs.derived.pieces import Derivation, DerivedPiece
 from ctr_dask.logs.files import File
 from ctr_dask.logs.frames import Reading
 from ctr_dask.logs.pieces import BadRow, Batch, Piece
@@ -87,6 +88,13 @@ class Log:
     def by_file(self) -> "Log":
         """The same log, which is not `bundled` across its files unless they are very many."""
         return replace(self, blocksize=0) if len(self.files) <= MOST_FILES_APART else self
+
+    def stored(self) -> tuple["Log", Derivation | None]:
+        """The rows as they are stored, and what makes this log's of them, if they differ."""
+        if not isinstance(first := self.pieces[0], DerivedPiece):
+            return self, None
+        pieces, reading = [p.stored() for p in self.pieces], first.derivation.reading(self.reading)
+        return replace(self, pieces=pieces, reading=reading), first.derivation
 
     def head(self, n: int = 5) -> pa.Table:
         """The first `n` rows, less any that are skipped."""

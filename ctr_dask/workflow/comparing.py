@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from ctr_dask.checks.copies import HARMLESS_SHARE, ContentSample
 from ctr_dask.checks.shifts import RowSample
+from ctr_dask.common.summaries import merge_all
 from ctr_dask.errors import InputError
 from ctr_dask.logs.cells import to_text
+from ctr_dask.logs.derived.pieces import OWN, Derivation
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.pieces import BadRow
 from ctr_dask.logs.schema import Schema
@@ -25,6 +27,8 @@ from ctr_dask.settings.loading import Config, load_settings
 from ctr_dask.workflow.checking import refuse_broken, shifts_of
 from ctr_dask.workflow.evaluation import Model, judge_of
 from ctr_dask.workflow.logs import open_for_model, summarise_log
+
+ROW = OWN + "row"
 
 
 def compare(
@@ -81,12 +85,21 @@ def compare(
 
 @dataclass(frozen=True)
 class _Scored:
-    """NEW's side, batch by batch: what judging needs, the predictions, and the id columns."""
+    """NEW's side of some of the log's rows as they are stored.
 
-    batches: list[tuple[Facts, np.ndarray, pa.Table]]
+    Attributes
+    ----------
+    impressions
+        Batch by batch: what judging needs, the predictions, and the row that each comes from.
+    """
+
+    rows: int = 0
+    ids: tuple[pa.Table, ...] = ()
+    impressions: tuple[tuple[Facts, np.ndarray, np.ndarray], ...] = ()
 
     def merge(self, other: Self) -> Self:
-        return type(self)(self.batches + other.batches)
+        later = ((facts, ours, rows + self.rows) for facts, ours, rows in other.impressions)
+        return type(self)(self.rows + other.rows, self.ids + other.ids, (*self.impressions, *later))
 
 
 @dataclass(frozen=True)
@@ -99,11 +112,15 @@ class _PairScoring:
         facts, (old, new), samples = self.score(table)
         return [PairedSummary.of(facts["label"], old, new, facts.get("weight")), samples]
 
-    def alone(self, table: pa.Table, ids: list[str]) -> list[Any]:
-        facts, (predictions,), samples = self.score(table)
-        facts = {name: values.copy() for name, values in facts.items()}  # Not the rows behind them.
+    def alone(self, table: pa.Table, ids: list[str], derivation: Derivation | None) -> list[Any]:
+        numbered, found = table.append_column(ROW, pa.array(np.arange(len(table)))), list[Any]()
+        for part in derivation.rows(numbered, []) if derivation else [numbered]:
+            facts, (predictions,), samples = self.score(part)
+            facts = {name: each.copy() for name, each in facts.items()}  # Not the rows behind them.
+            found.append([_Scored(0, (), ((facts, predictions, part[ROW].to_numpy()),)), samples])
+        scored, samples = reduce(merge_all, found)
         cells = pa.table({name: to_text(table[name]) for name in ids})
-        return [_Scored([(facts, predictions, cells)]), samples]
+        return [replace(scored, rows=len(table), ids=(cells,)), samples]
 
     def score(self, table: pa.Table) -> tuple[Facts, list[np.ndarray], list[Any]]:
         """What judging needs, each model's predictions, and its samples for the checks."""
@@ -117,29 +134,33 @@ def _against_scores(
     log: Log, scoring: _PairScoring, scores: Any, settings: Settings
 ) -> tuple[Any, dict[str, Any]]:
     """Workers give NEW's predictions, and they meet the file's here, where rows are in order."""
-    if log.counts:
-        raise InputError(
-            f"{log.name} has rows of counts, and another tool's scores can be compared only on a "
-            "row for each impression."
-        )
     ids = [column.name for column in log.columns if column.role == "id"]
     file = ScoreFile(scores, settings.input, ids)
 
     def meet(piece: list[Any], skipped: list[BadRow]) -> list[Any]:
         scored, samples = piece
-        rows = sum(len(predictions) for _, predictions, _ in scored.batches)
-        usable = np.ones(rows + len(skipped), np.bool_)
+        usable = np.ones(scored.rows + len(skipped), np.bool_)
         usable[[row.place for row in skipped]] = False
-        theirs = file.take(usable, pa.concat_tables(cells for *_, cells in scored.batches))
-        paired = PairedSummary.of([], [], [])
-        for facts, ours, _ in scored.batches:
-            old, theirs = theirs[: len(ours)], theirs[len(ours) :]
-            paired = paired.merge(PairedSummary.of(facts["label"], old, ours, facts.get("weight")))
+        theirs, paired = (
+            file.take(usable, pa.concat_tables(scored.ids)),
+            PairedSummary.of([], [], []),
+        )
+        for facts, ours, rows in scored.impressions:
+            part = PairedSummary.of(facts["label"], theirs[rows], ours, facts.get("weight"))
+            paired = paired.merge(part)
         return [paired, samples]
 
-    found = summarise_log(log, settings, "evaluate", scoring.alone, file.ids, in_order=meet)
+    # The file has a score for each row as it is stored, whatever impressions are made of those.
+    joined = summarise_log(log, settings, "read", _nothing)[1] if log.clicks else {}
+    stored, derivation = log.stored()
+    args = scoring.alone, file.ids, derivation
+    found, skipped = summarise_log(stored, settings, "evaluate", *args, in_order=meet)
     file.check_ended()
-    return found
+    return found, joined | skipped
+
+
+def _nothing(table: pa.Table) -> _Scored:
+    return _Scored()
 
 
 def _looks_shuffled(paired: PairedSummary, result: Comparison) -> bool:

@@ -46,7 +46,8 @@ def sending_clicks(session: Session, logs: Sequence[Log]) -> Iterator[None]:
 
 def check_matching(session: Session, logs: Sequence[Log], settings: Settings) -> Matching | None:
     """Once `logs` have been read: say how their clicks matched, or stop if they did so badly."""
-    if (joined := logs[0].clicks) is None:
+    joined, labelled = logs[0].clicks, logs[0].reading.schema.label
+    if not (joined and labelled):
         return None
     tasks, token, tallies = Tasks(session.client), joined.clicks.token, dict[str, Any]()
 

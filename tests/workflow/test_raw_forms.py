@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from distributed import Client
 
 from ctr_dask import (
     InputError,
@@ -21,15 +20,8 @@ from ctr_dask import (
 )
 
 QUIET = {"progress": "none", "features": {"bits": 12}}
+pytestmark = pytest.mark.usefixtures("shared_client")
 HOUR, START = 3600, 1_767_225_600
-
-
-@pytest.fixture(scope="module", autouse=True)
-def client():
-    with Client(
-        processes=False, n_workers=1, threads_per_worker=2, dashboard_address="127.0.0.1:0"
-    ) as each:
-        yield each
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +41,12 @@ def plain():
 def assert_same(model, expected, rows):
     np.testing.assert_allclose(model.predict(rows), expected.predict(rows), rtol=1e-5)
     assert model.predict(rows).std() > 0.01
+
+
+def assert_ties_with_its_scores(model, log, folder, rows, options):
+    found = compare(None, model, log, scores=folder / "p.csv", input={"copies": "allow"}, **options)
+    assert found["new"]["rows"] == rows
+    assert found["old"]["log_loss"] == pytest.approx(found["new"]["log_loss"])
 
 
 def as_jsonl(rows, path):
@@ -140,6 +138,7 @@ def test_a_log_of_clicks_gives_the_labels(plain, clicks, tmp_path, cli):
         assert status == 0, err
         assert (json.loads(out)["rows"], json.loads(out)["joined"]["late"]) == (len(old), 20)
     assert predict(found.predictor, tmp_path / "imps", tmp_path / "p.csv", **joined).rows == 3000
+    assert_ties_with_its_scores(found.predictor, tmp_path / "imps", tmp_path, len(old), joined)
 
 
 @pytest.mark.parametrize("form", ["json", "vw", "joined", "shuffled"])
@@ -223,6 +222,7 @@ def test_rows_of_counts_are_their_impressions(counts, tmp_path):
     assert evaluate_predictor(found.predictor, single, **QUIET)["rows"] == len(single)
     both = compare(expected.predictor, found.predictor, log, input={"copies": "allow"}, **QUIET)
     assert both["new"]["rows"] == counts.Impressions.sum()
+    assert_ties_with_its_scores(found.predictor, log, tmp_path, len(single), QUIET)
 
 
 def test_very_many_impressions_share_weighted_rows(counts, monkeypatch):
