@@ -121,7 +121,7 @@ def test_a_disk_that_fills_while_saving_leaves_earlier_results(cli, model, log, 
     def full(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("ctr_dask.workflow.outputs.write_archive", full)
+    monkeypatch.setattr("ctr_dask.workflow.continuing.write_archive", full)
     before = contents(model)
     status, _, err = cli("run", log, "--out", model, "--seed", 9, "--rows", 2000)
     assert status == 2 and "No space left on device. Make room" in err

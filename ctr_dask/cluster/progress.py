@@ -129,6 +129,8 @@ class Outlook:
             left = max(alike[-1] - stages[-1].seconds, 0)
         if name in LAST_STAGES:
             return "about", left
+        if name == "trees":  # Boosting mostly stops well before its last tree.
+            return "these trees: up to", left
         if name not in ("train", "validate") or not self.epoch:
             return "at least", left
         seconds = {stage.name: stage.seconds for stage in stages}
