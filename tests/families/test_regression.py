@@ -176,7 +176,7 @@ def test_what_cannot_work_is_refused(frame, tmp_path):
         fit(frame, {"name": "lasso", "alpha": -1})
     with pytest.raises(InputError, match=r"'noise' holds .* too large"):
         fit(frame.assign(noise=frame.noise * 1e200))
-    with pytest.raises(InputError, match="strategy=.parallel"):
+    with pytest.raises(InputError, match=r"strategy=.parallel"):
         fit(frame, columns={"categories": ["store"]}, strategy="parallel")
     design = fit(frame, out=tmp_path).predictor.scorer.design
     with pytest.raises(InputError, match="cannot learn on"):

@@ -166,7 +166,7 @@ def test_a_grid_is_ranked_and_the_winner_is_refitted():
 
 
 def test_what_cannot_work_is_refused(boosted):
-    with pytest.raises(InputError, match="strategy=.parallel"):
+    with pytest.raises(InputError, match=r"strategy=.parallel"):
         train(clicks(200), "forest", strategy="parallel")
     with pytest.raises(InputError, match="train afresh"):
         out_of_core_training(clicks(200), start=boosted[0])
