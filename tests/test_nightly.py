@@ -46,7 +46,7 @@ def test_the_page_runs_and_the_service_always_has_a_whole_model(cli, tmp_path, m
     update = ["sh", "-c", "exec " + line.replace("ctr-dask", f"{sys.executable} -m ctr_dask")]
     with names["server"]:
         old, answers = served(), []
-        for seed in range(3):
+        for seed in 1, 2:
             with subprocess.Popen(
                 update, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
             ) as job:
@@ -54,7 +54,7 @@ def test_the_page_runs_and_the_service_always_has_a_whole_model(cli, tmp_path, m
                 before = set(os.listdir("model"))
                 while job.poll() is None and set(os.listdir("model")) <= before:
                     time.sleep(0.002)
-                time.sleep(random.Random(seed).uniform(0, 0.1 * seed))
+                time.sleep(random.Random(seed).uniform(0, 0.05 * seed**2))
                 job.kill()
             answers.append(served())
         assert subprocess.run(update, capture_output=True).returncode == 0

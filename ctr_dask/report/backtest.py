@@ -10,19 +10,19 @@ from ctr_dask.metrics.results import Section
 from ctr_dask.metrics.sums import ratio
 from ctr_dask.report import tables
 from ctr_dask.report.chart import Axis, Chart, Series, chart
-from ctr_dask.report.formats import UNDEFINED, number, percent, score, seconds, signed, times
+from ctr_dask.report.formats import UNDEFINED, number, percent, score, seconds, signed, times, token
 from ctr_dask.report.layout import render
 from ctr_dask.report.tables import TextTable
 from ctr_dask.report.terminal import print_notes, print_tables, print_verdict
 from ctr_dask.report.verdict import Judged, Verdict, verdict
 
-MOST_PERIODS_SHOWN, MOST_PLOTTED = 60, 3
+MOST_PERIODS_SHOWN, MOST_PARTS, MOST_PLOTTED = 60, 12, 3
 
 
 def print_backtest(results: Section) -> None:
     console = Console()
     print_verdict(console, _verdict(results))
-    shown = _periods(results, 31), _new_values(results), tables.groups(results.get("by"))
+    shown = _periods(results, 31), _new_values(results), _groups(results)
     print_tables(console, [*shown, _shifts(results)])
     print_notes(console, results["notes"])
 
@@ -43,10 +43,8 @@ def render_backtest(results: Section) -> str:
         rivals=_rivals(results),
         new_values=_new_values(results),
         new_charts=[plots.part(f"New values of {c}", "new_values", "column", c) for c in new],
-        groups=tables.groups(results.get("by")),
-        group_charts=[
-            plots.part(g["value"] or "(missing)", "by", "value", g["value"]) for g in groups
-        ],
+        groups=_groups(results),
+        group_charts=[plots.part(token(g["value"]), "by", "value", g["value"]) for g in groups],
         shifts=_shifts(results),
         pilot=tables.pilot(results["pilot"]),
         timings=[(stage, seconds(s)) for stage, s in results["timings"].items()],
@@ -75,7 +73,8 @@ def _verdict(results: Section) -> Verdict:
         )
     sentences += filter(None, [_on_staleness(results), _on_retraining(results)])
     level = "Level error", percent(results["level_error"]), "predicted against seen clicks"
-    return replace(answer, sentences=sentences, figures=[*answer.figures, level])
+    headline = answer.headline.replace(", and calibrated", ", and overall calibrated")
+    return replace(answer, headline=headline, sentences=sentences, figures=[*answer.figures, level])
 
 
 def _on_staleness(results: Section) -> str | None:
@@ -83,9 +82,7 @@ def _on_staleness(results: Section) -> str | None:
         return None
     low, high = stale["interval"]
     if low <= 0:
-        return f"Left as it was, the first model did {'better' if high < 0 else 'no worse'}" + (
-            "." if high < 0 else " than chance explains."
-        )
+        return f"The first model, never updated, did {'better' if high < 0 else 'about as well'}."
     overall, slope = results["overall"], stale["log_loss_difference"]
     gain = overall["baseline_log_loss"] - overall["log_loss"]
     share = f", or {percent(slope / gain)} of the gain over the constant" if gain > slope else ""
@@ -128,24 +125,46 @@ def _table(title: str, headings: list[str], rows: list[list[str]], note: str) ->
     return TextTable(title, headings, numeric, rows, note=note) if rows else None
 
 
-def _periods(results: Section, most: int) -> TextTable | None:
+def _scores(title: str, what: str, named: list[tuple[str, Section]], note: str) -> TextTable | None:
     rows = [
         [
             name,
-            number(each["rows"]),
-            score(each["log_loss"]),
             percent(_gain(each)),
-            score(each["roc_auc"]),
-            number(round(each["clicks"])),
             times(_level(each)),
+            score(each["roc_auc"]),
+            score(each["log_loss"]),
+            percent(each["click_rate"]),
+            number(each["rows"]),
         ]
-        for name, each in zip(_names(results), results["periods"], strict=True)
+        for name, each in named
     ]
-    headings = ["Period", "Rows", "Log loss", "Gain", "ROC AUC", "Clicks", "Predicted / seen"]
+    headings = [what, "Gain", "Predicted / seen", "ROC AUC", "Log loss", "Click rate", "Rows"]
+    return _table(title, headings, rows, note)
+
+
+def _periods(results: Section, most: int) -> TextTable | None:
+    named = list(zip(_names(results), results["periods"], strict=True))
     note = "Gain is how far the log loss is below that of predicting the click rate so far."
-    if len(rows) > most:
-        note += f" These are the last {most} periods; metrics.json has all {len(rows):,}."
-    return _table("Period by period", headings, rows[-most:], note)
+    if len(named) > most:
+        note += f" These are the last {most} periods; metrics.json has all {len(named):,}."
+    return _scores("Period by period", "Period", named[-most:], note)
+
+
+def _new_values(results: Section) -> TextTable | None:
+    named = [(each["column"], each) for each in results["new_values"]]
+    title = "Rows with a value that no earlier period had"
+    return _scores(title, "Column", named[:MOST_PARTS], _rest(named))
+
+
+def _groups(results: Section) -> TextTable | None:
+    if not (by := results.get("by")):
+        return None
+    named = [(token(each["value"]), each) for each in by["groups"]]
+    return _scores(f"By {by['column']}", "Value", named[:MOST_PARTS], _rest(named))
+
+
+def _rest(named: Sequence[Any]) -> str:
+    return f"The {MOST_PARTS} largest; metrics.json has more." * (len(named) > MOST_PARTS)
 
 
 def _rivals(results: Section) -> TextTable | None:
@@ -165,12 +184,6 @@ def _rivals(results: Section) -> TextTable | None:
     return _table(
         "Log loss, less the continued model's", headings, rows[-MOST_PERIODS_SHOWN:], note
     )
-
-
-def _new_values(results: Section) -> TextTable | None:
-    fields = ["column", "rows", "click_rate", "mean_prediction", "log_loss", "roc_auc"]
-    title = "Rows with a value that no earlier period had"
-    return tables.tabulate(title, results["new_values"], fields, limit=10)
 
 
 def _shifts(results: Section) -> TextTable | None:
@@ -216,7 +229,7 @@ class _Plots:
             "At 1, the model expected just the clicks that came.",
             self.axis,
             Axis("Predicted / seen", [1]),
-            *self._band(by_chance, "95% of a perfect model's"),
+            *self._band(by_chance, "Range of chance"),
             self._series(_level, "Model"),
         )
 
@@ -241,6 +254,8 @@ class _Plots:
         def figure(name: str) -> Callable[[Section], float | None]:
             return lambda each: next((e[name] for e in each[section] if e[key] == value), None)
 
+        if len(self._series(figure("click_rate")).points()) < 2:
+            return None
         return chart(
             title,
             "",

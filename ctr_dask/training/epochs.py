@@ -23,6 +23,7 @@ from ctr_dask.training.weights import ColumnWeights
 ROWS_FOR_EPOCHS, MOST_EPOCHS = 2_000_000, 12
 USUAL_EPOCHS = 4  # The most for a continued model, which would go on to forget its earlier logs.
 MOST_GARBAGE = 32 << 20  # Bytes of models. A collection takes a tenth of a second or more.
+UPDATE_ROWS = 100_000  # As `ROWS_FOR_EPOCHS`, for an update that has no validation rows.
 SAVED = ("best_order", "best_epoch", "epochs", "idle", "dropped", "diverged", "scores", "passes")
 
 
@@ -102,8 +103,10 @@ class Trainer:
     def most_epochs(self, candidate: Candidate[Streaming]) -> int:
         most = MOST_EPOCHS if self.problem.start is None else USUAL_EPOCHS
         usual = default_epochs(self.statistics.rows, most)
-        if self.problem.validation is None:  # New rows count for as much as the earlier ones did.
-            usual = min(usual, self.problem.start.epochs if self.problem.start else 1)
+        if self.problem.validation is None:
+            # A model that took several epochs has steps too short to learn a few rows in one.
+            start, room = self.problem.start, max(UPDATE_ROWS // self.statistics.rows, 1)
+            usual = min(usual, start.epochs, room) if start else 1
         return self.problem.settings.train.epochs or usual
 
     def feed(self, candidate: Candidate[Streaming]) -> Feed:

@@ -1,6 +1,6 @@
 """Scoring held-out rows to choose, to calibrate and to report."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from ctr_dask.dataset.filters import AnyOf, picked
 from ctr_dask.dataset.source import Filters
 from ctr_dask.metrics.calibration import MarginHistogram
 from ctr_dask.metrics.results import Section
-from ctr_dask.scoring.judge import Facts, Judge
+from ctr_dask.scoring.judge import Facts, Judge, join_facts
 from ctr_dask.scoring.link import Link
 from ctr_dask.scoring.scorers import Scorer
 from ctr_dask.training.problem import Problem
@@ -103,7 +103,7 @@ def _try_out(
         (judge.facts(rows, index), [scorer.margins(rows, index) for scorer in scorers])
         for rows, index in chunks
     ]
-    facts, found = _join(facts for facts, _ in scored), []
+    facts, found = join_facts(facts for facts, _ in scored), []
     for parts in zip(*(margins for _, margins in scored), strict=True):
         margins = np.concatenate(parts)
         found.append({"all": judge.summary(facts, link(margins))})
@@ -123,9 +123,4 @@ def _summarise(
             index = picked(own, rows)
             facts[name].append(judge.facts(rows, index))
             predictions[name].append(link(scorer.margins(rows, index)))
-    return {n: judge.summaries(_join(facts[n]), np.concatenate(predictions[n])) for n in facts}
-
-
-def _join(parts: Iterable[Facts]) -> Facts:
-    first, *rest = parts
-    return {name: np.concatenate([part[name] for part in (first, *rest)]) for name in first}
+    return {n: judge.summaries(join_facts(facts[n]), np.concatenate(predictions[n])) for n in facts}

@@ -62,12 +62,13 @@ class Scores:
         for name, excess in found["rivals"].items():
             period[name] = _excess(excess)
             self.rivals[name] = self.rivals.get(name, Mean()).merge(excess)
+        self.judge = judge
         period["new_values"] = self._new_values(found)
         if self.group:
-            period["by"] = found["by"].result(self.names, GROUPS_A_PERIOD)
+            period["by"] = self._judged(found["by"].result(self.names, GROUPS_A_PERIOD))
         self.periods.append(period | {"drift": shifts})
         kept = {name: found[name] for name in ("all", "by", "new", "new_rows") if name in found}
-        self.totals, self.judge = merge_all(*filter(None, [self.totals, kept])), judge
+        self.totals = merge_all(*filter(None, [self.totals, kept]))
         self.constant = self.constant.merge(
             Mean(weight, weight * (figures["baseline_log_loss"] or 0))
         )
@@ -86,7 +87,8 @@ class Scores:
             "retraining": _excess(self.rivals[RETRAINED]) if RETRAINED in self.rivals else None,
         }
         if self.group:
-            result["by"] = {"column": self.group, "groups": self.totals["by"].result(self.names)}
+            groups = self._judged(self.totals["by"].result(self.names))
+            result["by"] = {"column": self.group, "groups": groups}
         return result
 
     def _new_values(self, found: Summaries) -> list[Result]:
@@ -97,7 +99,15 @@ class Scores:
             | {key: each[key] for key in ("click_rate", "mean_prediction", "log_loss", "roc_auc")}
             for each in found["new"].result(self.columns)
         ]
-        return sorted(entries, key=lambda entry: -entry["rows"])
+        return self._judged(sorted(entries, key=lambda entry: -entry["rows"]))
+
+    def _judged(self, entries: list[Result]) -> list[Result]:
+        """With the loss of the latest period's constant, which follows from their click rates."""
+        losses = click_losses(np.array([False, True]), np.full(2, self.judge.prior[1]))
+        for entry in entries:
+            rate = entry["click_rate"]
+            entry["baseline_log_loss"] = None if rate is None else float(losses @ [1 - rate, rate])
+        return entries
 
     def _staleness(self) -> Result | None:
         """The excess loss that the first model gathers in a period without updates."""
