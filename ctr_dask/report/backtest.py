@@ -58,10 +58,12 @@ def _verdict(results: Section) -> Verdict:
     answer = verdict(judged)
     if not answer.figures:
         return answer
+    gain = _gain(overall) or 0.0
     ahead = sum((_gain(each) or 0) > 0 for each in periods)
     sentences = [
         f"Each period was scored before it was learned. The model beat the constant in {ahead} of "
-        f"{len(periods)}, by {percent(_gain(overall))} of its log loss overall."
+        f"{len(periods)}, and overall its log loss is {percent(abs(gain))} "
+        f"{'lower' if gain > 0 else 'higher'}."
     ]
     if levels := [each["calibration_ratio"] for each in periods if each["calibration_ratio"]]:
         # A normal error's mean size is 0.8 deviations, and a margin is 1.96 of them.

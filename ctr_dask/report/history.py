@@ -22,9 +22,10 @@ def print_history(versions: Sequence[Section]) -> None:
         "Rows",
         "Log loss",
         "ROC AUC",
-        "Predicted / seen",
+        "Level",
     ]
-    note = "The scores are each version's on the next log, before that was learned."
+    note = "The scores are each version's on the next log, before that was learned. "
+    note += "Level is predicted over seen clicks."
     if not all(each["path"] for each in shown):
         note += " Versions in brackets are no longer kept."
     if len(shown) < len(versions):
@@ -40,8 +41,8 @@ def print_history(versions: Sequence[Section]) -> None:
 def _row(version: Section) -> list[str]:
     name, logs, scores = str(version["version"]), version["logs"], version["next_day"] or {}
     learned = ", ".join(logs) if len(logs) < 3 else f"{logs[0]} to {logs[-1]} ({len(logs)})"
-    if version["continues"]:
-        learned = f"{version['continues']} + {learned}"
+    if base := version["continues"]:
+        learned = f"+ {learned}" if base == version["version"] - 1 else f"{base} + {learned}"
     return [
         f"{name} *" if version["current"] else name if version["path"] else f"({name})",
         version["saved"][:16].replace("T", " "),

@@ -31,7 +31,7 @@ from ctr_dask.scoring.recalibration import Calibrated
 from ctr_dask.selection.search import fit
 from ctr_dask.selection.space import grid_candidates
 from ctr_dask.settings import SplitSettings
-from ctr_dask.settings.loading import Config
+from ctr_dask.settings.loading import Config, load_settings
 from ctr_dask.training.family import Candidate
 from ctr_dask.training.problem import Problem
 from ctr_dask.training.validation import judge_for
@@ -104,7 +104,7 @@ def backtest(
     schedule = Schedule(None if every is None else str(every), last, settings.split.column)
     # Validation rows come from all over the first periods, as they do in `train`.
     hashed = SplitSettings(ratios=settings.split.ratios, keys=settings.split.keys)
-    training = settings.model_copy(update={"split": hashed})
+    training = load_settings(settings.model_copy(update={"split": hashed}), {"refit": False})
     candidates = grid_candidates(training, family)
     request = Request(
         data, training, candidates, folder, tested=False, direct=True, schedule=schedule

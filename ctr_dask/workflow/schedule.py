@@ -72,7 +72,8 @@ class Schedule:
     def for_pilot(self, log: Log, encoded: Callable[[Log], EncodedLog]) -> Selection:
         """Rows that are sure to come before the first scored period, found without reading all."""
         if self.column is None:
-            files = list(dict.fromkeys(piece.origin for piece in self._by_file(log).pieces))
+            filled = (piece for piece in self._by_file(log).pieces if piece.estimated_rows)
+            files = list(dict.fromkeys(piece.origin for piece in filled))
             early = files[: max(len(files) - (self.last or len(files)), 1)]
             self._piloted_files = kept = frozenset(filter(None, early))
             pieces = [piece for piece in log.pieces if piece.origin in kept]
@@ -94,6 +95,8 @@ class Schedule:
         self.periods = self.clock.periods(self.whole)
         self.first = self._first_of(self.periods, log)
         scored = len(self.periods) - self.first
+        if not scored:
+            raise InputError(f"The last files of {log.name} have no rows. Leave them out.")
         if scored > MOST_SCORED:
             raise InputError(
                 f"{log.name} has {scored:,} periods to score, and the limit is {MOST_SCORED:,}. "
