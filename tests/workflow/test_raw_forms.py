@@ -167,6 +167,12 @@ def test_large_logs_are_learned_as_they_are_read(
             run(log, **options)
 
 
+def test_a_bare_list_of_keys_is_a_log_of_clicks(plain, tmp_path):
+    plain.request_id[plain.click == 1].to_csv(tmp_path / "keys", index=False, header=False)
+    found = profile(plain.drop(columns="click"), clicks=tmp_path / "keys", on="request_id", **QUIET)
+    assert found["click_rate"] == plain.click.mean()
+
+
 def test_frames_are_joined_by_several_keys_without_times(plain):
     rows = plain.assign(request_id=np.arange(len(plain)) // 2, slot=[1, 2] * 1500)
     hits = rows[rows.click == 1][["request_id", "slot"]].astype(float).rename(columns={"slot": "n"})

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -21,9 +22,9 @@ from ctr_dask.logs.formats import open_source
 from ctr_dask.logs.frames import Reading
 from ctr_dask.logs.names import find_name, listing, require_name, words
 from ctr_dask.logs.pieces import Piece
-from ctr_dask.logs.samples import filled
+from ctr_dask.logs.samples import any_match, filled
 from ctr_dask.logs.schema import Column, Schema
-from ctr_dask.logs.source import Hints
+from ctr_dask.logs.source import Hints, Source
 from ctr_dask.logs.times import choose_time_format
 from ctr_dask.settings.clicks import ClickSettings
 from ctr_dask.settings.input import ColumnSettings, InputSettings
@@ -86,7 +87,7 @@ def open_clicks(settings: ClickSettings, input: InputSettings, columns: ColumnSe
     """Read the log of clicks. Of the `input` settings, which describe another log, few apply."""
     own = InputSettings(storage_options=input.storage_options, encoding=input.encoding)
     theirs = [name.rpartition("=")[2] for name in settings.on]
-    source = open_source(settings.data, Hints(own, ColumnSettings(), theirs))
+    source = _open(settings.data, own, theirs)
     sample = source.leaving_out(lambda name: not find_name(name, theirs), False).sample(None)
     keys = [Column(require_name(name, sample.column_names, source.name), "id") for name in theirs]
     _refuse_nonclicks(sample, source.name)
@@ -100,6 +101,18 @@ def open_clicks(settings: ClickSettings, input: InputSettings, columns: ColumnSe
     else:
         clicks = _read(source.pieces, reading, source.name)
     return ClickLog(source.name, source.files, clicks.held(), time is not None)
+
+
+def _open(data: Any, settings: InputSettings, keys: list[str]) -> Source:
+    try:
+        return open_source(data, Hints(settings, ColumnSettings(), keys))
+    except InputError as error:  # It may be a bare list of keys.
+        bare = settings.model_copy(update={"separator": "\t", "header": False})
+        with suppress(InputError):
+            source = open_source(data, Hints(bare, ColumnSettings(names=tuple(keys))))
+            if not any_match(source.sample(None)[keys[0]], "[,;|]"):
+                return source
+        raise error from None
 
 
 def _refuse_nonclicks(sample: pa.Table, where: str) -> None:

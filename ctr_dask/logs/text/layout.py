@@ -205,7 +205,7 @@ def _dialect(text: bytes, settings: InputSettings, known: Sequence[str], where: 
     if scores:
         return max(scores, key=scores.__getitem__)
     first = LINE_END.split(text.lstrip(), maxsplit=1)[0].decode(errors="replace")
-    alone = settings.separator and settings.header is False and looks_numeric(first)  # One column.
+    alone = settings.separator and settings.header is False  # One column.
     if alone or first.strip('" ').casefold() in map(str.casefold, known):
         return Dialect(settings.separator or ",", settings.quotes)
     wanted = repr(settings.separator) if settings.separator else "tab, comma, semicolon or bar"

@@ -13,7 +13,9 @@ from ctr_dask.features.encoding import Encoding
 from ctr_dask.features.hashing import prefixes_of
 from ctr_dask.features.matrix_kernels import LAYOUT, N_NUMBERS, N_TOKENS
 from ctr_dask.features.rows import Rows
+from ctr_dask.logs.frames import conform, is_table, to_arrow
 from ctr_dask.logs.names import find_name
+from ctr_dask.logs.nested import flattened
 from ctr_dask.scoring.single.cells import Cells, UnusualError, arranger, unboxed
 from ctr_dask.scoring.single.kernels import encode_rows
 from ctr_dask.scoring.single.scorer import cell_layout
@@ -87,7 +89,7 @@ def _names(candidates: Any) -> frozenset[Any]:
     if isinstance(candidates, list | tuple):
         if set(map(type, candidates)) == {dict}:
             return frozenset().union(*candidates)
-    elif hasattr(candidates, "__len__") and len(candidates):
+    elif is_table(candidates) and hasattr(candidates, "__len__") and len(candidates):
         names = list(getattr(candidates, "column_names", getattr(candidates, "columns", ())))
         if len(set(names)) == len(names) > 0:
             return frozenset(names)
@@ -131,9 +133,6 @@ def _dotted(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _as_batch(encoding: Encoding, candidates: Any, context: dict[str, Any]) -> Rows:
-    from ctr_dask.logs.frames import conform, to_arrow
-    from ctr_dask.logs.nested import flattened
-
     if isinstance(candidates, list | tuple):
         rows = [context | _dotted(row) if isinstance(row, dict) else row for row in candidates]
         return encoding.encode(conform(rows, encoding.schema))
