@@ -13,6 +13,10 @@ from ctr_dask.settings import Settings
 FIRST = "train"
 
 
+class CannotResumeError(InputError):
+    """The checkpoint is of another job."""
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """A file in `folder` for one training of one job. Without a folder it keeps nothing.
@@ -48,19 +52,14 @@ class Checkpoint:
         """Whether 0.1.0 began the job, which must then go on reading its log in that way."""
         return self.exists() and read_archive(self._path, "checkpoint")["job"]["verbatim"]
 
-    def fits(self) -> bool:
-        """Whether `load` will succeed."""
-        if not (self.resume and self.exists()):
-            return True
-        return not _changes(read_archive(self._path, "checkpoint")["job"], self.job)
-
     def load(self) -> Any:
         """The saved progress, or None if training is to start from the beginning."""
         if not (self.resume and self.exists()):
             return None
         saved = read_archive(self._path, "checkpoint")
-        if changes := _changes(saved["job"], self.job):
-            raise InputError(
+        then = saved["job"]
+        if changes := _changed_settings(then, self.job) or _changed_data(then, self.job):
+            raise CannotResumeError(
                 f"Cannot resume from {self._path}: {'; '.join(changes)}. "
                 "Leave out --resume to start afresh."
             )
@@ -76,10 +75,6 @@ class Checkpoint:
     @property
     def _path(self) -> Path:
         return Path(self.folder or "") / f"checkpoint-{self.name}.ctr"
-
-
-def _changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    return _changed_settings(then, now) or _changed_data(then, now)
 
 
 def _changed_settings(then: dict[str, Any], now: dict[str, Any]) -> list[str]:

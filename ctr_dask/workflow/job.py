@@ -1,13 +1,11 @@
 """Setting up a training job: from data and settings to encoded, split and checked rows."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ctr_dask.cluster.session import Session
 from ctr_dask.common.choice import Choice, as_overrides
@@ -17,93 +15,45 @@ from ctr_dask.dataset.dataset import Dataset
 from ctr_dask.dataset.filters import Parts
 from ctr_dask.dataset.source import EncodedLog, Filters
 from ctr_dask.dataset.split import (
-    TEST,
-    TRAIN,
-    VALIDATION,
-    Splitter,
-    find_column,
     scatter,
-    split_columns,
 )
 from ctr_dask.dataset.stored import StoredLog
-from ctr_dask.dataset.times import TimeCounts
 from ctr_dask.errors import InputError
 from ctr_dask.features.encoding import Encoding
 from ctr_dask.logs.faults import NotANumberError
 from ctr_dask.logs.finding import check_given_once
 from ctr_dask.logs.log import Log
 from ctr_dask.logs.names import listing
-from ctr_dask.logs.schema import Column, Schema, Task
 from ctr_dask.logs.text.lines import IrregularLinesError
 from ctr_dask.report.terminal import print_roles
-from ctr_dask.selection.search import Candidates
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import load_settings
-from ctr_dask.training.checkpoint import Checkpoint
+from ctr_dask.training.checkpoint import CannotResumeError, Checkpoint
 from ctr_dask.training.family import Streaming
 from ctr_dask.training.memory import Extent
 from ctr_dask.training.problem import Problem
 from ctr_dask.training.validation import judge_for
 from ctr_dask.workflow.checking import check_columns, refuse_copies
-from ctr_dask.workflow.continuing import Earlier
 from ctr_dask.workflow.joining import check_matching
 from ctr_dask.workflow.logs import (
     check_skipped,
     check_task,
     check_writes,
-    open_for_model,
-    open_with,
     reaching,
     session_for,
     skipped_line,
 )
+from ctr_dask.workflow.opening import open_encoded, open_logs
+from ctr_dask.workflow.parts import parts_of, split_notes
+from ctr_dask.workflow.request import Request
 from ctr_dask.workflow.retyping import with_late_codes
-from ctr_dask.workflow.roles import choose_roles, doubted_columns
-from ctr_dask.workflow.schedule import Schedule, Selection
+from ctr_dask.workflow.roles import choose_roles
+from ctr_dask.workflow.schedule import Selection
 from ctr_dask.workflow.sizing import sized
 from ctr_dask.workflow.sources import encoded_log, needs_few_rows
 from ctr_dask.workflow.updating import Summaries, calibrated, new_rows, score_unseen
 
 Result = TypeVar("Result")
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user asked to have trained.
-
-    Attributes
-    ----------
-    validation
-        A separate log of validation rows. Without one, `data` is split.
-    tested
-        Whether the split holds out test rows.
-    earlier
-        A run whose model is to learn on.
-    schedule
-        For a backtest: the job's rows are then those before the first period that is scored.
-    direct
-        Whether the training rows may be parsed as they are learned, and never stored.
-    """
-
-    data: Any
-    settings: Settings
-    candidates: Candidates
-    out: Path | None = None
-    validation: Any = None
-    tested: bool = True
-    resume: bool = False
-    earlier: Earlier | None = None
-    schedule: Schedule | None = None
-    direct: bool = False
-
-    @property
-    def task(self) -> Task:
-        return self.candidates[0].family.task
-
-    @property
-    def learns_all(self) -> bool:
-        """A continued model holds out rows of its log only to choose among candidates."""
-        return self.validation is not None or (bool(self.earlier) and len(self.candidates) == 1)
 
 
 @dataclass(frozen=True)
@@ -128,7 +78,7 @@ class Job:
             return train.without(Parts)
         sides = request.data, request.validation
         both = [path for side in sides for path in (side if isinstance(side, list) else [side])]
-        log = _open(both, request.settings, train.source.encoding)
+        log = open_encoded(both, request.settings, train.source.encoding)
         return replace(train, source=StoredLog(self.problem.session, log, train.source.encoding))
 
     def check_clicks(self) -> None:
@@ -142,19 +92,19 @@ class Job:
         refuse_copies(self.problem, self.test, [log.sketch for log in self.logs])
 
 
-class _NeedsStoreError(Exception):
-    """The job must see all of its rows before it learns any."""
-
-
 def do_job(request: Request, work: Callable[[Job], Result]) -> Result:
     """Do `work` on the request's job; from the start again if a row turns out to need the store."""
     if request.direct:
-        with suppress(_NeedsStoreError, IrregularLinesError), open_job(request) as job:
+        with suppress(IrregularLinesError), open_job(request) as job:
             try:
                 return work(job)
             except (IrregularLinesError, NotANumberError):
                 job.problem.checkpoint.clear()
                 job.problem.session.say("Some rows need a closer look. Starting again.")
+            except CannotResumeError:
+                # The run that saved it may have met rows that changed the job.
+                if job.logs[0].sketched:
+                    raise
             except InputError:
                 if not job.logs[0].sketched:  # Clicks that match nothing would be the real cause.
                     job.check_clicks()
@@ -188,7 +138,7 @@ def open_job(request: Request) -> Iterator[Job]:
 
 def _start(request: Request, stack: ExitStack) -> Job:
     settings = request.settings
-    encoding, logs, doubted = _open_logs(request)
+    encoding, logs, doubted = open_logs(request)
     check_given_once(file for log in logs for file in log.files)
     check_writes(logs, settings, result_files(request.out))
     start = request.earlier and request.earlier.saved.state.featurizer
@@ -202,19 +152,15 @@ def _start(request: Request, stack: ExitStack) -> Job:
     first, *others = request.candidates
     alone = not (others or settings.train.refit or settings.train.numbers_baseline)
     session.outlook.one_training = alone and isinstance(first.family, Streaming)
-    choices, direct = [], request.direct and needs_few_rows(logs[0], encoding, settings)
+    choices, large = [], needs_few_rows(logs[0], encoding, settings)
     if doubted:
-
-        def training_rows(log: Log, texts: Encoding) -> Dataset:
-            encode = partial(encoded_log, session, encoding=texts, settings=settings, direct=direct)
-            rows = (
-                request.schedule.for_pilot(log, encode) if request.schedule else (encode(log), ())
-            )
-            return _parts(request, *rows)[0]
-
-        choices = choose_roles(logs[0], doubted, encoding, settings, training_rows)
+        choose = partial(choose_roles, logs[0], doubted, encoding, settings)
+        try:
+            choices = choose(partial(_rows_as_text, request, session, large))
+        except IrregularLinesError:
+            choices, large = choose(partial(_rows_as_text, request, session, False)), False
         settings = load_settings(settings, as_overrides(choices, settings))
-        encoding, logs, _ = _open_logs(replace(request, settings=settings))
+        encoding, logs, _ = open_logs(replace(request, settings=settings))
         loans.enter_context(reaching(session, logs, settings))
     if settings.cluster.progress in ("auto", "bars"):
         print_roles(encoding.schema)
@@ -222,15 +168,13 @@ def _start(request: Request, stack: ExitStack) -> Job:
         # Now, because the count decides the model, and workers may come and go.
         settings = load_settings(settings, {"train.shards": sum(session.workers().values())})
     request = replace(request, settings=settings)
-    (encoded, filters), notes = _encoded(request, session, logs[0], encoding, direct)
+    (encoded, filters), notes = _encoded(request, session, logs[0], encoding, large)
     stored = [encoded, *(StoredLog(session, each, encoding) for each in logs[1:])]
     matching = check_matching(session, logs, settings) if encoded.sketched else None
     job = _split(request, stored, filters)
     job.notes.extend(each.describe() for each in (matching, logs[0].counts) if each)
     if encoded.sketched:
         job.check_copies()
-    elif not job.problem.checkpoint.fits():
-        raise _NeedsStoreError  # The run that saved it may have met rows that changed the job.
     earlier = request.earlier.predictor if request.earlier else None
     job.choices.extend(fewer_bits + choices)
     job.notes.extend(notes + check_columns(job.problem, earlier))
@@ -241,13 +185,24 @@ def _start(request: Request, stack: ExitStack) -> Job:
     return job
 
 
+def _rows_as_text(
+    request: Request, session: Session, large: bool, log: Log, texts: Encoding
+) -> Dataset:
+    """The training rows for the pilot, which takes only a sample, and so needs no store."""
+    direct = large and not request.schedule
+    encode = partial(encoded_log, session, encoding=texts, settings=request.settings, direct=direct)
+    rows = request.schedule.for_pilot(log, encode) if request.schedule else (encode(log), ())
+    return parts_of(request, *rows)[0]
+
+
 def _encoded(
-    request: Request, session: Session, log: Log, encoding: Encoding, direct: bool
+    request: Request, session: Session, log: Log, encoding: Encoding, large: bool
 ) -> tuple[Selection, list[str]]:
     """The rows that the job is about, and notes on them."""
     if request.schedule:
         return request.schedule.cut(session, log, encoding), request.schedule.notes
     if request.earlier is None:
+        direct = large and request.direct and not request.settings.cluster.cache
         return (encoded_log(session, log, encoding, request.settings, direct), ()), []
     stored = StoredLog(session, log.by_file(), encoding)
     new, notes = new_rows(stored, request.earlier.predictor.learned, request.settings)
@@ -258,75 +213,9 @@ def _encoded(
     return (new, ()), notes
 
 
-def _open_logs(request: Request) -> tuple[Encoding, list[Log], list[Column]]:
-    """How to encode, the training log and any of validation, and the columns still in doubt."""
-    data, settings = request.data, request.settings
-    schema = request.earlier.predictor.schema if request.earlier else None
-    log = open_with(data, settings, request.task, schema=schema)
-    if request.resume and Checkpoint(request.out).is_verbatim():
-        columns = tuple(replace(column, verbatim=True) for column in log.schema.columns)
-        log = open_for_model(data, settings, replace(log.schema, columns=columns))
-    encoding = _encoding(request, log.schema)
-    doubted = doubted_columns(log, encoding, settings)
-    ids = [column.name for column in doubted if column.role == "id"]
-    if extra := [*_extra(encoding), *ids]:
-        log = open_for_model(data, settings, log.schema, extra=extra, choosing=schema is None)
-    logs = [log]
-    if request.validation is not None:
-        logs.append(_open(request.validation, settings, encoding))
-    return encoding, logs, doubted
-
-
-def _encoding(request: Request, schema: Schema) -> Encoding:
-    settings = request.settings
-    keys, moment = ((), None) if request.learns_all else split_columns(settings.split, schema)
-    if request.schedule:
-        moment = request.schedule.find_column(schema)
-    if any(c.verbatim for c in schema.columns) and not (request.earlier or settings.split.column):
-        moment = None  # A job that 0.1.0 began has already learned from the file's first rows.
-    by = settings.evaluate.by
-    group = find_column(schema, by, "evaluate.by") if by else None
-    encoding = Encoding(schema, schema.task == "regression", keys, moment, group)
-    # Regression names a coefficient for each value of a small category.
-    listed = encoding.categories if encoding.raw else [group] if group else []
-    return replace(encoding, listed=tuple(listed))
-
-
-def _extra(encoding: Encoding) -> list[str]:
-    """The columns that must be read although they are no features."""
-    unread = encoding.schema.named("id", "ignored")
-    return [name for name in unread if name in (*encoding.keys, encoding.group)]
-
-
-def _open(data: Any, settings: Settings, encoding: Encoding) -> Log:
-    return open_for_model(data, settings, encoding.schema, extra=_extra(encoding))
-
-
-def _parts(
-    request: Request, log: EncodedLog, filters: Filters
-) -> tuple[Dataset, Dataset | None, Dataset | None]:
-    """The log's training, validation and test rows."""
-    split = request.settings.split
-    if not request.tested:
-        train_share, validation_share, test_share = split.ratios
-        split = split.model_copy(update={"ratios": (train_share + test_share, validation_share, 0)})
-    whole = Dataset(log, Splitter(split, request.settings.seed, log.n_rows), tuple(filters))
-    if request.learns_all:
-        return whole, None, None
-    if log.encoding.moment and whole.splitter.needs_times:
-        whole = Dataset(log, whole.splitter.at_times(whole.scan("split", TimeCounts.of_chunks)))
-    log.hold_out(Parts(whole.splitter, (VALIDATION, TEST)))
-    validation = test = None
-    if split.ratios[VALIDATION] or split.validation_after is not None:
-        validation = whole.parts(*(VALIDATION,) if request.tested else (VALIDATION, TEST))
-    if request.tested and (split.ratios[TEST] or split.test_after is not None):
-        test = whole.parts(TEST)
-    return whole.parts(TRAIN), validation, test
-
-
 def _split(request: Request, stored: list[EncodedLog], filters: Filters) -> Job:
     settings, log, notes = request.settings, stored[0], []
-    train, validation, test = _parts(request, log, filters)
+    train, validation, test = parts_of(request, log, filters)
     for each in stored:
         check_skipped(Dataset(each.entire(), train.splitter))
     if skipped := sum(each.n_skipped for each in stored):
@@ -334,31 +223,11 @@ def _split(request: Request, stored: list[EncodedLog], filters: Filters) -> Job:
     if len(stored) > 1:
         validation = replace(train, source=stored[1])
     elif not (request.learns_all or request.schedule):
-        notes += _split_notes(train.splitter, log.encoding)
+        notes += split_notes(train.splitter, log.encoding)
     train = train.downsampled(settings.train.keep_nonclicks)
     start = request.earlier.saved.start(log.encoding) if request.earlier else None
     problem = Problem(settings, train, validation, _checkpoint(request, stored), start)
     return Job(request, problem, test, stored, notes)
-
-
-def _split_notes(splitter: Splitter, encoding: Encoding) -> list[str]:
-    if splitter.needs_times:
-        return [_time_note(splitter, encoding)]
-    return [
-        f"The log has a time column, {name}, but was split at random. A model is used on later "
-        "rows, so a split by time is the honest test: --set split.by=time."
-        for name in encoding.schema.named("time")[:1]
-        if splitter.settings.by != "time"
-    ]
-
-
-def _time_note(splitter: Splitter, encoding: Encoding) -> str:
-    if splitter.found is None or encoding.moment is None:
-        return "The log has no times that tell its rows apart, so its last rows were held out."
-    as_time = encoding.schema[encoding.moment].role == "time"
-    cuts = (each for each in splitter.found if each is not None and math.isfinite(each))
-    shown = (str(datetime.fromtimestamp(c, UTC)) if as_time else f"{c:g}" for c in cuts)
-    return f"The rows were split by {encoding.moment}, after {' and after '.join(shown)}."
 
 
 def _checkpoint(request: Request, stored: list[EncodedLog]) -> Checkpoint:

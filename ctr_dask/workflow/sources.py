@@ -39,16 +39,10 @@ def encoded_log(
     """The log on the cluster: read `direct`ly if that is asked and possible, or else stored."""
     # Only parsing all rows tells which are skipped, or where to cut them by time.
     split = settings.split
-    parsed = log.reading.skip or (
-        encoding.moment and split.by == "time" and split.test_after is None
-    )
+    by_time = encoding.moment and split.by == "time" and split.test_after is None
     large = sum(file.size for file in log.files) >= SMALLEST_FILE * len(log.files)
-    if (
-        direct
-        and large
-        and not (parsed or settings.cluster.cache)
-        and counting_tasks(texts_of(log.pieces))
-    ):
+    possible = large and not (log.reading.skip or by_time) and counting_tasks(texts_of(log.pieces))
+    if direct and possible:
         with suppress(IrregularLinesError):
             return DirectLog(session, log, encoding)
     return StoredLog(session, log, encoding)

@@ -13,7 +13,8 @@ from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import Config, load_settings
 from ctr_dask.training.family import Family
 from ctr_dask.workflow.fitting import Folder, Run, complete, settings_and_families
-from ctr_dask.workflow.job import Request, open_job
+from ctr_dask.workflow.job import open_job
+from ctr_dask.workflow.request import Request
 
 USUAL_FOLDS = 5
 TUNE_SHORTCUTS = ("models", "space", "score", "folds")
