@@ -8,8 +8,8 @@ from ctr_dask.families.online import FTRL, AdaGrad
 from ctr_dask.families.regression.family import LassoRegression, LeastSquares
 from ctr_dask.families.sgd import SGD
 from ctr_dask.families.trees.family import BoostedTrees, DecisionTree, RandomForest
-from ctr_dask.training import family as contract
-from ctr_dask.training.family import Family
+from ctr_dask.settings import Settings
+from ctr_dask.training.family import Family, Streaming
 
 FAMILIES: list[Family] = [
     SGD(),
@@ -34,5 +34,11 @@ def family_named(name: str) -> Family:
     return by_name[name]
 
 
-def Candidate(name: str) -> contract.Candidate[Family]:
-    return contract.Candidate(family_named(name))
+def check_steps(settings: Settings) -> None:
+    """Refuse a name in `pilot.steps` that no model would read."""
+    known = [f"{f.name}.{step}" for f in FAMILIES if isinstance(f, Streaming) for step in f.steps]
+    for model, steps in settings.pilot.steps.items():
+        for name in (name for name in steps if f"{model}.{name}" not in known):
+            raise InputError(
+                f"Unknown setting 'pilot.steps.{model}.{name}'. The steps are: {', '.join(known)}."
+            )

@@ -8,7 +8,7 @@ from typing import Any
 
 from ctr_dask.common.outputs import REPORT_FILE
 from ctr_dask.families.own import OwnEstimator
-from ctr_dask.families.registry import family_named
+from ctr_dask.families.registry import check_steps, family_named
 from ctr_dask.metrics.results import Results
 from ctr_dask.predictor import Predictor
 from ctr_dask.report.page import render_for_notebook
@@ -131,7 +131,8 @@ def settings_and_families(
 ) -> tuple[Settings, Callable[[str], Family]]:
     """The settings, and what gives a model's family: the user's own, if `model` is an estimator."""
     if not hasattr(options.get("model"), "get_params"):
-        return load_settings(config, options), family_named
+        check_steps(settings := load_settings(config, options))
+        return settings, family_named
     settings, own = load_settings(config, options | {"model": None}), OwnEstimator(options["model"])
     # Many classifiers hold dense arrays several times as wide as the matrix.
     bits = None if "bits" in settings.features.model_fields_set else 18

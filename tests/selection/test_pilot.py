@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import OneHotEncoder
 
-from ctr_dask import load_predictor, out_of_core_training, run
+from ctr_dask import InputError, load_predictor, out_of_core_training, run
 from ctr_dask.selection.pilot.rehearsal import Outcome
 from ctr_dask.selection.pilot.steps import Step, climb
 
@@ -87,6 +87,19 @@ def test_a_setting_is_never_overruled(crossed):
     model = run(crossed[0] / "log.csv", **given, **QUIET).predictor
     assert (model.params, model.scorer.featurizer.crosses) == ({"eta0": 0.01}, ((0, 2),))
     assert not [name for name in chosen(model) if not name.startswith("columns.")]
+
+
+def test_a_misspelt_step_is_refused():
+    with pytest.raises(InputError, match=r"The steps are: sgd\.eta0"):
+        run(planted(100), pilot={"steps": {"sgd": {"eta": 1}}})
+
+
+def test_a_log_far_larger_than_the_sample_gives_back_a_doubling(monkeypatch):
+    monkeypatch.setattr("ctr_dask.selection.pilot.settling.MOST_ROWS", 4000)
+    log = planted(20_000, level=-4, alone=2, columns="abcdefghijklmnop")
+    halved = run(log, **QUIET).predictor.params["eta0"]
+    monkeypatch.setattr("ctr_dask.selection.pilot.choosing.SMALL_SHARE", 0)
+    assert run(log, **QUIET).predictor.params["eta0"] == 2 * halved
 
 
 @pytest.mark.parametrize("seed", range(2))

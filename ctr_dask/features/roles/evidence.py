@@ -6,7 +6,6 @@ other. They depend on a row only through its value, so all work is on a table of
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple, Self
 
@@ -20,7 +19,7 @@ STANDARD_ERRORS, LEAST_GAIN = 3.0, 5e-4
 CLASSES = 3  # Of several, the commonest are each told from the rest.
 STRIDE = 1 << 31  # Above any rank.
 FEWEST_HITS = 25  # With fewer clicks, a standard error means little.
-ROWS_SCREENED, SLOT_BITS, MOST_PARTNERS = 1 << 15, 17, 32
+ROWS_SCREENED, SLOT_BITS = 1 << 15, 17
 
 
 class Gain(NamedTuple):
@@ -135,7 +134,7 @@ class Integers:
 
     def gain_in_a_cross(self, others: Iterable[np.ndarray], labels: Labels) -> Gain:
         """What the code adds to the buckets when crossed with the likeliest of `others`' ranks."""
-        screened = ((self._excess(o, labels), o) for o in islice(others, MOST_PARTNERS))
+        screened = ((self._excess(o, labels), o) for o in others)
         excess, other = max(screened, key=itemgetter(0), default=(0.0, self.values))
         if excess < STANDARD_ERRORS:
             return Gain(0.0, 0.0)

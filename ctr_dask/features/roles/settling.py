@@ -29,6 +29,7 @@ SETTINGS = {"number": "numbers", "category": "categories", "id": "ids", "time": 
 MOST_FRACTIONS = 100  # More in a column of text are prices or the like, whatever its type.
 ROWS_GUESSED = 10_000
 REPEATED = 0.05  # Of the whole log's cells, if a column is more than an id.
+MOST_PARTNERS, MOST_PAIRS = 32, 1500  # Crosses to try: for one column of integers, and in all.
 MUCH_LARGER, TELLING_HITS = 2, 30  # Than the sample; and for each value, to show its effect.
 AS_IT_SEEMED = "As the first rows suggested."
 
@@ -230,7 +231,8 @@ class _Evidence:
             return [category]
         if quantity.clear and not is_number:
             return [number]
-        others = (ranks for other, ranks in self.ranks.items() if other != name)
+        partners = min(MOST_PARTNERS, MOST_PAIRS // self.table.num_columns)
+        others = [ranks for other, ranks in self.ranks.items() if other != name][:partners]
         if is_number and (crossed := integers.gain_in_a_cross(others, self.labels)).clear:
             reason = f"In a cross, its values beat its buckets by {crossed.share:.1%} of log loss."
             return [_role("number", name, AS_IT_SEEMED), _role("category", name, reason)]

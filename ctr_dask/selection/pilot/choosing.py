@@ -20,6 +20,8 @@ from ctr_dask.training.family import Params, Streaming
 FEWEST_OF_A_CLASS = 20  # With fewer, no rehearsal can tell one model from another.
 # Each cross is one more value in every row, which on a large log soon costs more than the pilot.
 MOST_CROSSES, MOST_ON_LARGE_LOGS, CROSSED_VALUES = 48, 12, 200_000_000
+# So small a sample asks for long steps to learn what the whole log teaches by repetition.
+SMALL_SHARE = 0.25
 CROSSES = "features.crosses"
 
 
@@ -142,6 +144,9 @@ class _Search:
 
     def _step_choice(self, family: Streaming, name: str, usual: float, step: Step | None) -> Choice:
         setting = f"pilot.steps.{family.name}.{name}"
+        if step and step.gain and step.rate > usual and self.pilot.share < SMALL_SHARE:
+            reason = f"Half of {step.rate:g}, which suits the sample: more rows need shorter steps."
+            return Choice(setting, step.rate / 2, reason)
         if step and step.gain:
             return Choice(setting, step.rate, f"Against {step.against:g}: {_lower(step.gain)}.")
         why = "no other is clearly better" if step else "the rows are too few to tell more"
