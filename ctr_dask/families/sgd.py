@@ -8,6 +8,7 @@ import numpy as np
 from ctr_dask.common.lazy import quick_import
 from ctr_dask.errors import InputError
 from ctr_dask.families.online import NEAR, AdaGrad
+from ctr_dask.scoring.recalibration import STEP_ROWS
 from ctr_dask.scoring.scorers import Scorer
 from ctr_dask.settings import Settings
 from ctr_dask.settings.tune import Range
@@ -134,10 +135,15 @@ class SGD(Streaming):
         return learner
 
     def learn_on(self, learner: Learner, problem: Problem, statistics: TrainingStatistics) -> None:
-        """The rate falls as it would over the last rows of one pass, and does not start anew."""
-        assert problem.start is not None
-        done = problem.start.rows / (problem.start.rows + statistics.rows)
-        learner.incremental.estimator.eta0 *= learner.rate_decay**done
+        """The rate falls as it would over the last rows of one pass, and does not start anew.
+
+        A few rows get the still lower rate at which the last of several epochs ended.
+        """
+        start, rows = problem.start, statistics.rows
+        assert start is not None
+        done = start.rows / (start.rows + rows)
+        epochs = 1 + (start.epochs - 1) * STEP_ROWS / (STEP_ROWS + rows)
+        learner.incremental.estimator.eta0 *= learner.rate_decay ** (done * epochs)
         learner.rate_decay **= 1 - done
 
     def scorer(self, learner: Learner, recipe: Recipe) -> Scorer:

@@ -33,7 +33,13 @@ class ScoreFile:
             source = open_source(data, Hints(own, ColumnSettings(), [*NAMES, *ids]))
         except InputError:  # It may be a bare list of numbers.
             own = own.model_copy(update={"separator": "\t", "header": False})
-            source = open_source(data, Hints(own, ColumnSettings(), NAMES))
+            try:
+                source = open_source(data, Hints(own, ColumnSettings(), NAMES))
+            except InputError as error:
+                raise InputError(
+                    f"{str(error).partition('. ')[0]}. Give one probability a line, or a table "
+                    "with a column named `probability`."
+                ) from None
         found = [*filter(None, (find_name(name, source.names) for name in NAMES))]
         if not found and len(source.names) > 1:
             raise InputError(

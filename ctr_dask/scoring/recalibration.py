@@ -48,15 +48,18 @@ class Evidence:
     reference: Rows
 
     @classmethod
-    def of(cls, sample: Rows, model: Calibrated, judge: Judge, held_out: float) -> Self:
-        """For a model calibrated on `held_out` rows like those of the shuffled `sample`."""
+    def of(
+        cls, sample: Rows, model: Calibrated, judge: Judge, slope_rows: float, level_rows: float
+    ) -> Self:
+        """For a slope and a level fitted on so many rows like those of the shuffled `sample`."""
         reference = _reference(sample, judge)
         z, weights = model.log_odds(reference), _weights(reference, judge)
         information = weights * expit(z) * expit(-z) + 1e-12
         # As in a histogram, evidence is counted in rows, and clicks decide what a row is worth.
-        level = held_out * np.mean(information) / np.average(weights + 1e-12, weights=expit(z))
+        a_row = np.mean(information) / np.average(weights + 1e-12, weights=expit(z))
         spread = np.average((z - np.average(z, weights=information)) ** 2, weights=information)
-        return cls(*_rounded(1 / (PRIOR + level * spread), 1 / (PRIOR + level)), reference)
+        precisions = PRIOR + a_row * np.array([slope_rows * spread, level_rows])
+        return cls(*_rounded(*1 / precisions), reference)
 
     def after(
         self,
@@ -108,8 +111,19 @@ class Evidence:
 
 def shift_between(model: Calibrated, target: Calibrated, rows: Rows, judge: Judge) -> float:
     """What to add to a model's log odds, for it to expect as many clicks in `rows` as `target`."""
-    z, weights = model.log_odds(rows), _weights(rows, judge)
-    wanted, shift = (weights * expit(target.log_odds(rows))).sum(), 0.0
+    weights = _weights(rows, judge)
+    return _shift_to((weights * expit(target.log_odds(rows))).sum(), model.log_odds(rows), weights)
+
+
+def at_rate(rows: Rows, model: Calibrated, rate: float, judge: Judge) -> Link:
+    """The model's link, shifted so that it expects this click `rate` in `rows`."""
+    weights = _weights(rows, judge)
+    link = model.link.then(1.0, _shift_to(rate * weights.sum(), model.log_odds(rows), weights))
+    return Link(link.task, *_rounded(link.slope, link.shift))
+
+
+def _shift_to(wanted: float, z: np.ndarray, weights: np.ndarray) -> float:
+    shift = 0.0
     for _ in range(100):
         p = expit(z + shift)
         step = (wanted - (weights * p).sum()) / ((weights * p * (1 - p)).sum() + 1e-300)

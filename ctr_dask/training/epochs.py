@@ -24,6 +24,7 @@ ROWS_FOR_EPOCHS, MOST_EPOCHS = 2_000_000, 12
 USUAL_EPOCHS = 4  # The most for a continued model, which would go on to forget its earlier logs.
 MOST_GARBAGE = 32 << 20  # Bytes of models. A collection takes a tenth of a second or more.
 UPDATE_ROWS = 100_000  # As `ROWS_FOR_EPOCHS`, for an update that has no validation rows.
+LEAST_UPDATE_SHARE = 0.05
 SAVED = ("best_order", "best_epoch", "epochs", "idle", "dropped", "diverged", "scores", "passes")
 
 
@@ -104,10 +105,18 @@ class Trainer:
         most = MOST_EPOCHS if self.problem.start is None else USUAL_EPOCHS
         usual = default_epochs(self.statistics.rows, most)
         if self.problem.validation is None:
-            # A model that took several epochs has steps too short to learn a few rows in one.
-            start, room = self.problem.start, max(UPDATE_ROWS // self.statistics.rows, 1)
-            usual = min(usual, start.epochs, room) if start else 1
+            usual = min(usual, self._update_epochs())
         return self.problem.settings.train.epochs or usual
+
+    def _update_epochs(self) -> int:
+        """A model that took several epochs has steps too short to learn another small log in one.
+
+        A log that is far smaller than what it knows would only be learned by heart.
+        """
+        start, rows = self.problem.start, self.statistics.rows
+        if start is None or rows < LEAST_UPDATE_SHARE * start.rows:
+            return 1
+        return min(start.epochs, max(UPDATE_ROWS // rows, 1))
 
     def feed(self, candidate: Candidate[Streaming]) -> Feed:
         """The candidate's blocks. All feeds of a trainer have the same rows in the same order."""

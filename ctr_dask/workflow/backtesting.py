@@ -42,6 +42,7 @@ from ctr_dask.workflow.fitting import Folder, settings_and_families
 from ctr_dask.workflow.job import Job, Request, do_job
 from ctr_dask.workflow.outputs import output_folder
 from ctr_dask.workflow.periods import FIRST_MODEL, RETRAINED, Scores, score_period
+from ctr_dask.workflow.pooling import pooled_link
 from ctr_dask.workflow.schedule import Schedule
 from ctr_dask.workflow.updating import calibrated, recalibrate
 
@@ -230,7 +231,8 @@ class _Replay:
             first.settings, like(first.train), first.validation and like(first.validation)
         )
         trial = fit(problem, [self.candidate])
-        return Calibrated(trial.model, trial.link(problem))
+        link = pooled_link(problem, trial) or trial.link(problem)
+        return Calibrated(trial.model, link)
 
 
 def _checked(

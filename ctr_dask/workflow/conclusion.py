@@ -28,6 +28,7 @@ from ctr_dask.training.family import Trial
 from ctr_dask.training.validation import judge_for, summarise
 from ctr_dask.workflow.continuing import SavedState
 from ctr_dask.workflow.job import Job
+from ctr_dask.workflow.pooling import pooled_link
 from ctr_dask.workflow.updating import headline, recalibrate
 
 MOST_NAMED_FILES = 100
@@ -41,11 +42,12 @@ def conclude(job: Job, trial: Trial) -> tuple[Predictor, SavedState | None]:
         job.check_clicks()
         job.check_copies()
     start, prior = job.request.earlier, trial.prior
-    earlier, evidence = start.predictor if start else None, None
+    earlier, evidence, pooled = start.predictor if start else None, None, None
     if start:
         link, evidence = recalibrate(problem, trial.model, start, job.next_day)
     else:
-        link = trial.link(problem)
+        pooled = None if job.request.tested else pooled_link(problem, trial)
+        link = pooled or trial.link(problem)
     judge, threshold = _with_best_threshold(job, trial, link)
     scores = _score(job, trial, link, judge, threshold)
     n_rows = scores["rows"]["train"]
@@ -118,7 +120,7 @@ def conclude(job: Job, trial: Trial) -> tuple[Predictor, SavedState | None]:
         return predictor, None
     if evidence is None and schema.task == "binary":
         held_out = scores["rows"]["validation"] if settings.train.calibrate else 0
-        known = Calibrated(trial.model, link), judge, held_out
+        known = Calibrated(trial.model, link), judge, held_out, held_out + bool(pooled) * n_rows
         evidence = problem.train.downsampled(1).on_sample("validate", Evidence.of, *known)
     return predictor, SavedState.of(final.state, predictor, settings, evidence)
 

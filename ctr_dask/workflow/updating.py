@@ -108,7 +108,7 @@ def calibrated(predictor: Predictor) -> Calibrated:
 
 def _after(sample: Rows, evidence: Evidence | float, earlier: Calibrated, *args: Any) -> Any:
     if not isinstance(evidence, Evidence):
-        evidence = Evidence.of(sample, earlier, args[-1], held_out=evidence)
+        evidence = Evidence.of(sample, earlier, args[-1], evidence, evidence)
     return evidence.after(sample, earlier, *args)
 
 
