@@ -142,7 +142,7 @@ class SGD(Streaming):
         start, rows = problem.start, statistics.rows
         assert start is not None
         done = start.rows / (start.rows + rows)
-        epochs = 1 + (start.epochs - 1) * STEP_ROWS / (STEP_ROWS + rows)
+        epochs = 1 + (start.epochs - 1) * start.dwarfs(rows) * STEP_ROWS / (STEP_ROWS + rows)
         learner.incremental.estimator.eta0 *= learner.rate_decay ** (done * epochs)
         learner.rate_decay **= 1 - done
 

@@ -24,7 +24,6 @@ ROWS_FOR_EPOCHS, MOST_EPOCHS = 2_000_000, 12
 USUAL_EPOCHS = 4  # The most for a continued model, which would go on to forget its earlier logs.
 MOST_GARBAGE = 32 << 20  # Bytes of models. A collection takes a tenth of a second or more.
 UPDATE_ROWS = 100_000  # As `ROWS_FOR_EPOCHS`, for an update that has no validation rows.
-LEAST_UPDATE_SHARE = 0.05
 SAVED = ("best_order", "best_epoch", "epochs", "idle", "dropped", "diverged", "scores", "passes")
 
 
@@ -114,7 +113,7 @@ class Trainer:
         A log that is far smaller than what it knows would only be learned by heart.
         """
         start, rows = self.problem.start, self.statistics.rows
-        if start is None or rows < LEAST_UPDATE_SHARE * start.rows:
+        if start is None or start.dwarfs(rows):
             return 1
         return min(start.epochs, max(UPDATE_ROWS // rows, 1))
 

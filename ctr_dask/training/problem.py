@@ -41,6 +41,10 @@ class State:
     epochs: int = 1
     prior: list[float] = field(default_factory=list)
 
+    def dwarfs(self, n_rows: int) -> bool:
+        """Whether so many new rows are next to nothing beside those that were learned."""
+        return 20 * n_rows < self.rows
+
 
 @dataclass(frozen=True)
 class Problem:
