@@ -168,7 +168,7 @@ def main() -> None:
             log = generate_log(folder / "pairs.tsv", options.paired_rows, seed=options.seed).path
             header("Model", "Pilot", "Crosses", "Test log loss")
             for model, pilot in ("sgd", False), ("ffm", False), ("sgd", True), ("ffm", True):
-                results = run(log, model=model, pilot={"rehearse": pilot}, progress="none").metrics
+                results = run(log, model=model, pilot={"enabled": pilot}, progress="none").metrics
                 crosses = len(results["settings"]["features"]["crosses"])
                 row(model, "yes" if pilot else "no", crosses, f"{results['test']['log_loss']:.4f}")
 

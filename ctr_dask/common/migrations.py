@@ -16,7 +16,7 @@ def from_version_1(kind: str, content: dict[str, Any]) -> dict[str, Any]:
             content["scorer"]["inputs"]["crossing"] = None
     if kind == "checkpoint":
         content["job"]["verbatim"] = True
-        content["job"]["settings"]["pilot"] = {"rehearse": False}
+        content["job"]["settings"]["pilot"] = {"enabled": False}
     return content
 
 
@@ -27,7 +27,7 @@ def settings_from_any_version(tables: dict[str, Any]) -> dict[str, Any]:
     """
     spelled = {"train": "checkpoint_seconds", "features": "factor_slots", "tune": "memory"}
     written = all(isinstance(t := tables.get(k), dict) and key in t for k, key in spelled.items())
-    return {"pilot": {"rehearse": False}} | tables if written else tables
+    return {"pilot": {"enabled": False}} | tables if written else tables
 
 
 def _baseline_by_name(baseline: dict[str, Any], columns: list[dict[str, Any]]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Encoded pieces of a log as files on one worker's disk.
 
 A piece is up to four files that share a name: `.rows` (the records, back to back), `.bag` (the
-tokens of many-valued cells), `.bad` (skipped rows) and `.json` (its `Manifest`). Each appears by
+tokens of multi-valued cells), `.bad` (skipped rows) and `.json` (its `Manifest`). Each appears by
 an atomic rename from a scratch folder, the manifest last, and a piece counts only if the
 sizes, and in the cache the checksum, match its manifest.
 """

@@ -44,7 +44,7 @@ class Featurizer:
     crosses
         Two or three rising places in `Encoding.fields` each.
     n_lists
-        The many-valued cells that are fields of their own. If 0, any such tokens are pooled.
+        The multi-valued cells that are fields of their own. If 0, any such tokens are pooled.
     rare
         For each column, whether its values go to their field's shared column.
     missing
@@ -107,7 +107,7 @@ class Featurizer:
 
     @property
     def shared(self) -> slice:
-        """The columns of rare values: one a field and cross, and one for many-valued cells."""
+        """The columns of rare values: one a field and cross, and one for multi-valued cells."""
         first = self.slots.stop + BUCKETS * self.n_numbers
         return slice(first, first + self.n_fields + len(self.crosses) + 1)
 
@@ -144,7 +144,7 @@ class Featurizer:
         if (size := indptr[-1]) >= 2**31:
             raise InputError(
                 f"{len(index):,} rows have {size:,} features, which is too many for one block. "
-                "Cross fewer many-valued columns in features.crosses."
+                "Cross fewer multi-valued columns in features.crosses."
             )
         matrix = Matrix(indptr.astype(np.int32), pooled(size, np.int32), pooled(size, np.float32))
         encoded = rows.words(), index, rows.bag, rows.bag_bounds(), sizes

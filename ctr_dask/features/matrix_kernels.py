@@ -35,7 +35,7 @@ def _cross(first: Any, second: Any) -> Any:
 
 @register_jitable
 def row_width(layout: np.ndarray, crosses: np.ndarray, sizes: np.ndarray) -> int:
-    """The values in a row whose many-valued cells hold `sizes` tokens."""
+    """The values in a row whose multi-valued cells hold `sizes` tokens."""
     n_fields = layout[N_TOKENS] + layout[N_NUMBERS]
     width = n_fields + layout[N_LISTS] + len(crosses) + layout[N_NUMBERS]
     for size in sizes:

@@ -87,7 +87,7 @@ def fill_rates(
 ) -> None:
     """Start each row of `table` with two columns a token field and cross, then any `BAG_COLUMNS`.
 
-    Those are the mean, lowest and highest rate in the many-valued cells, and their token count.
+    Those are the mean, lowest and highest rate in the multi-valued cells, and their token count.
     """
     _fill(*_tokens(rows, index, crossing), rates, table)
 

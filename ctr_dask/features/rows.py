@@ -1,4 +1,4 @@
-"""Encoded rows: fixed-width records, with the tokens of many-valued cells beside them."""
+"""Encoded rows: fixed-width records, with the tokens of multi-valued cells beside them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ class Rows:
     positions
         Each row's place in the whole log, counted from 0.
     bag
-        The hashes of all many-valued cells, row after row and cell after cell.
+        The hashes of all multi-valued cells, row after row and cell after cell.
     """
 
     records: np.ndarray
@@ -49,7 +49,7 @@ class Rows:
         return self.records.view(np.uint32).reshape(len(self), self.records.itemsize // 4)
 
     def bag_sizes(self) -> np.ndarray:
-        """The tokens in each many-valued cell, of shape (rows, such columns)."""
+        """The tokens in each multi-valued cell, of shape (rows, such columns)."""
         sizes = self.get("bag_size")
         return np.empty((len(self), 0), np.uint32) if sizes is None else sizes
 

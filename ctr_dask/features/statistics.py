@@ -91,7 +91,7 @@ def draft_featurizer(sample: Rows, encoding: Encoding, settings: FeatureSettings
     named = () if settings.crosses == "auto" else settings.crosses  # Unless a pilot has found any.
     if course and (named or settings.min_count > 1 or encoding.bags):
         raise InputError(
-            'The "course" recipe has no crosses, minimum count or many-valued columns. '
+            'The "course" recipe has no crosses, minimum count or multi-valued columns. '
             "Drop those settings, or use --set features.recipe=default."
         )
     n_fields = len(encoding.tokens) + len(encoding.numbers)

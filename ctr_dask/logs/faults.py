@@ -11,7 +11,7 @@ from ctr_dask.errors import InputError
 from ctr_dask.logs.cells import Cells
 from ctr_dask.logs.schema import Schema
 
-SKIP = "Mend the row, or leave such rows out with --set input.bad_rows=skip."
+SKIP = "Fix the row, or leave such rows out with --set input.bad_rows=skip."
 COUNT = r"^\+?0*([2-9]|[1-9]\d+)(\.0*)?$"
 IF_COUNTS = (
     "These look like counts. Name the column of impressions that they were counted in with "
@@ -96,6 +96,6 @@ def check_skipping(name: str, skipped: Iterable[bool | None], rows: int, clicks:
     if abs(kept - whole) > MOST_SHIFT * whole * (1 - whole) and chance < CHANCE:
         raise InputError(
             f"{start}, of which {lost:,} are clicks, moves the click rate from {whole:.3%} to "
-            f"{kept:.3%}, so results would mislead. Mend those rows: without input.bad_rows=skip, "
+            f"{kept:.3%}, so results would mislead. Fix those rows: without input.bad_rows=skip, "
             "the first is named with its cause."
         )

@@ -12,7 +12,7 @@ USUAL_MEMORY = 2 * 10**9
 
 
 class ClusterSettings(Section):
-    """The `[cluster]` table. Nothing in it changes a result."""
+    """Where a job runs. Only parallel training's default shards depend on it."""
 
     workers: int | None = Field(
         default=None,

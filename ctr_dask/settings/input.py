@@ -47,7 +47,7 @@ class InputSettings(Section):
     )
     header: bool | None = Field(default=None, description="Whether a line names the columns.")
     skip_lines: int | None = Field(
-        default=None, ge=0, description="Lines to pass over at the top of each file."
+        default=None, ge=0, description="Lines to skip at the top of each file."
     )
     decimal: Literal[".", ","] | None = Field(default=None, description="The decimal mark.")
     thousands: Literal[",", ".", " ", "'"] | None = Field(

@@ -8,13 +8,13 @@ from ctr_dask.settings.section import Section
 
 
 class PilotSettings(Section):
-    """What a rehearsal on a sample of the training rows settles, beside `features.crosses`."""
+    """What the pilot run on a sample of the training rows chooses."""
 
-    rehearse: bool = Field(
+    enabled: bool = Field(
         default=True,
         description="Choose learning rates and crosses. If not, a model has fixed default rates.",
     )
-    steps: dict[str, dict[str, Annotated[float, Field(gt=0)]]] = Field(
+    learning_rates: dict[str, dict[str, Annotated[float, Field(gt=0)]]] = Field(
         default={},
         description="By model, the learning rates that [model] leaves unset, such as "
         "{sgd = {eta0 = 1.2}}. The pilot fills in those that are missing.",

@@ -20,7 +20,7 @@ from ctr_dask.training.checkpoint import Checkpoint
 
 @dataclass(frozen=True)
 class State:
-    """What a streaming model needs to learn on from other rows.
+    """What a streaming model needs to continue from other rows.
 
     Attributes
     ----------

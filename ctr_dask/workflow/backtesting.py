@@ -137,7 +137,9 @@ class _Replay:
         self.candidate: Candidate[Any] = trial.settled
         self.notes = [*job.notes, *trial.notes]
         if self.saved is None:
-            self.notes.append(f"{self.model.name} cannot learn on, so it was retrained each time.")
+            self.notes.append(
+                f"{self.model.name} cannot continue training, so it was retrained each time."
+            )
 
     def run(self, retrain: int) -> dict[str, Any]:
         schedule, first, problem = self.schedule, self.model, self.problem

@@ -125,7 +125,7 @@ def refuse_broken(
         broken[MOST_NAMED:] = [f"So it is with {', '.join(dict.fromkeys(others))}."]
     raise InputError(
         f"{log} is unlike the rows that {model} was trained on. {' '.join(broken)} Nothing was "
-        "written. Mend the feed, and if the file has no header, check the order of its columns. "
+        "written. Fix the feed, and if the file has no header, check the order of its columns. "
         "If the change is meant, train afresh, or go ahead with --set input.shifted=allow."
     )
 

@@ -1,4 +1,4 @@
-"""An earlier run's model, for a new run to learn on from."""
+"""An earlier run's model, for a new run to continue from."""
 
 import copy
 import os
@@ -110,7 +110,7 @@ class SavedState:
 
 @dataclass(frozen=True)
 class Earlier:
-    """A model to learn on from.
+    """A model to continue from.
 
     Attributes
     ----------
@@ -134,8 +134,8 @@ class Earlier:
         predictor = load_predictor(files)
         if not (files / STATE_FILE).is_file():
             raise InputError(
-                f"{folder} has no {STATE_FILE}, so its model cannot learn on. Give the whole "
-                "folder of a model that is trained block by block, or train afresh."
+                f"{folder} has no {STATE_FILE}, so its model cannot continue training. "
+                "Give the whole folder of a model that is trained block by block, or train afresh."
             )
         identity, digest = digest_of(files / STATE_FILE), digest_of(files / MODEL_FILE)
         saved = SavedState.load(files, predictor, digest)

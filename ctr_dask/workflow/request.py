@@ -22,7 +22,7 @@ class Request:
     tested
         Whether the split holds out test rows.
     earlier
-        A run whose model is to learn on.
+        A run whose model is to continue training.
     schedule
         For a backtest: the job's rows are then those before the first period that is scored.
     direct

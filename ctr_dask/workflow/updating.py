@@ -1,4 +1,4 @@
-"""The steps of learning on from an earlier model, which `train --from` and `backtest` share."""
+"""The steps of continuing from an earlier model, which `train --from` and `backtest` share."""
 
 from typing import Any
 

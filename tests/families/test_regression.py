@@ -179,7 +179,7 @@ def test_what_cannot_work_is_refused(frame, tmp_path):
     with pytest.raises(InputError, match=r"strategy=.parallel"):
         fit(frame, columns={"categories": ["store"]}, strategy="parallel")
     design = fit(frame, out=tmp_path).predictor.scorer.design
-    with pytest.raises(InputError, match="cannot learn on"):
+    with pytest.raises(InputError, match="cannot continue training"):
         out_of_core_training(frame, start=tmp_path, progress="none")
     with pytest.raises(ValueError, match="inconsistent"):
         Design.restore(vars(design) | {"gaps": np.array([99])})

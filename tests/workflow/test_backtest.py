@@ -9,7 +9,7 @@ from ctr_dask import InputError, backtest, generate_ad_log
 from ctr_dask import out_of_core_training as train
 
 QUIET = {"progress": "none"}
-SMALL = {"features": {"bits": 14}, "pilot": {"rehearse": False}, "train.epochs": 1, **QUIET}
+SMALL = {"features": {"bits": 14}, "pilot": {"enabled": False}, "train.epochs": 1, **QUIET}
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +83,7 @@ def test_files_are_periods_where_there_are_no_times(days, cli, tmp_path):
         "--set",
         "features.bits=14",
         "--set",
-        "pilot.rehearse=false",
+        "pilot.enabled=false",
     )
     status, out, _ = cli("backtest", logs, *options, "--json", "--retrain", 0)
     results = json.loads(out)

@@ -11,7 +11,7 @@ from ctr_dask import InputError, generate_ad_log, history, load_predictor, rollb
 from ctr_dask import out_of_core_training as train
 
 QUIET = {"progress": "none"}
-SMALL = {"features": {"bits": 16}, "pilot": {"rehearse": False}, "train.epochs": 1, **QUIET}
+SMALL = {"features": {"bits": 16}, "pilot": {"enabled": False}, "train.epochs": 1, **QUIET}
 
 
 @pytest.fixture(scope="module")

@@ -22,8 +22,13 @@ from ctr_dask.models.validation import check_range, check_rows, check_switch, ch
 class OnlineMultiLogisticRegression(ClassifierMixin, BaseEstimator):
     """Softmax regression with an elastic net, learned one row at a time.
 
-    Minimises the mean log loss plus λ·(α‖w‖₁ + (1 - α)‖w‖²/2), intercepts unpenalised. A sparse
-    row updates, and penalises, only the columns that it stores.
+    Minimises the mean log loss plus λ·(α‖w‖₁ + (1 - α)‖w‖²/2), intercepts unpenalised. The state
+    is float32 if the first rows are, and otherwise float64.
+
+    A sparse row updates only the columns that it stores, so its cost does not depend on the width
+    of X. That equals the dense update for AdaGrad, the decays and averaging. But a rare column
+    meets only its share of the penalty, and its RMSProp and AdaDelta means do not decay while it
+    is absent. A column that is stored twice in a row is updated twice.
 
     Parameters
     ----------

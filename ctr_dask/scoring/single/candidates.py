@@ -57,7 +57,7 @@ class _Side:
         self.layout = cell_layout(part, sizes, (0, 0, 0))
         self.prefixes = prefixes_of(part.tokens + part.bags, whole.verbatim)
         self.bags = np.isin(whole.bags, part.bags)
-        # Where in a record each field goes, and then the size of each many-valued cell.
+        # Where in a record each field goes, and then the size of each multi-valued cell.
         fields: Any = whole.dtype.fields
         first = fields["bag_size"][1] // 4 if whole.bags else 0
         places = [whole.tokens.index(name) for name in part.tokens]
@@ -113,7 +113,7 @@ def _sides(encoding: Encoding, own: frozenset[Any], shared: tuple[Any, ...]) -> 
 
 
 def _joined(rows: Rows, shared: _Side, own: np.ndarray, once: np.ndarray) -> np.ndarray:
-    """The tokens of all many-valued cells, given the candidates' `own` and the context's."""
+    """The tokens of all multi-valued cells, given the candidates' `own` and the context's."""
     if not len(once):
         return own
     if not len(own):

@@ -143,7 +143,7 @@ def _encode(
     words: np.ndarray,
     room: np.ndarray,
 ) -> bool:
-    """Fill `words` with the fields, then the tokens of many-valued cells; False if it cannot."""
+    """Fill `words` with the fields, then the tokens of multi-valued cells; False if it cannot."""
     kinds = layout[KINDS], layout[KINDS + INT], layout[KINDS + FLOAT], layout[KINDS + NONE]
     n_tokens, size = layout[N_TOKENS], int(np.intp(room.ctypes.data))
     floats, at = words.view(np.float32), n_fields
@@ -192,7 +192,7 @@ def _kernel(callees: tuple[tuple[float, int], ...]) -> Any:
         """A row's first margin less the intercept, or NaN if a cell is not of a plain kind.
 
         `cells` is the address of a tuple: the tokens, the numbers, then a tuple of tokens for
-        each many-valued cell. `margins`, if given, receives the margins of all classes.
+        each multi-valued cell. `margins`, if given, receives the margins of all classes.
         """
         len(callees)  # Numba's cache goes by what a function closes over.
         n_fields, n_bagged = layout[N_TOKENS] + layout[N_NUMBERS], 0
@@ -241,7 +241,7 @@ def _rows_kernel(callees: tuple[tuple[float, int], ...]) -> Any:
     def encode_rows(
         rows: int, layout: np.ndarray, prefixes: np.ndarray, places: np.ndarray, words: np.ndarray
     ) -> tuple[bool, np.ndarray]:
-        """Whether all cells are of a plain kind, and the tokens of the many-valued ones.
+        """Whether all cells are of a plain kind, and the tokens of the multi-valued ones.
 
         `rows` is the address of a tuple of `margin`'s cells: for each of `words`, or one for all.
         Each field, and then each list's size, is written to its word among `places`.

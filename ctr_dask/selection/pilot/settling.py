@@ -11,16 +11,16 @@ from ctr_dask.training.family import Candidate, Streaming
 from ctr_dask.training.problem import Problem
 
 MOST_ROWS = 500_000
-USUAL_LIST = 10  # A guess at the values in a many-valued cell. The sample is cut if it holds more.
+USUAL_LIST = 10  # A guess at the values in a multi-valued cell. The sample is cut if it holds more.
 
 
 def settle(problem: Problem, candidates: Sequence[Candidate[Any]]) -> tuple[Problem, list[Choice]]:
     """The problem with nothing left for the pilot, and what the pilot chose."""
     if problem.checkpoint.resume and problem.checkpoint.is_verbatim():
-        problem = problem.with_settings({"pilot.rehearse": False})
+        problem = problem.with_settings({"pilot.enabled": False})
     settings = problem.settings
     fresh = problem.start is None and settings.features.recipe != "course"
-    questions = _questions(settings, candidates) if fresh and settings.pilot.rehearse else []
+    questions = _questions(settings, candidates) if fresh and settings.pilot.enabled else []
     questions = [q for q in questions if len(problem.encoding.fields) <= q.family.most_fields]
     crossing = settings.features.crosses == "auto"
     problem = problem.with_settings({CROSSES: []}) if crossing else problem

@@ -1,4 +1,4 @@
-"""Finishing a linear model by L-BFGS, over gradients of all training rows.
+"""Refining a linear model by L-BFGS, over gradients of all training rows.
 
 It minimises the summed log loss plus a ridge around the weights that training began from.
 """

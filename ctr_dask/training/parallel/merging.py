@@ -43,4 +43,4 @@ class LinearMerger(Merger):
     def set_weights(
         self, estimator: Any, columns: np.ndarray, weights: np.ndarray, intercept: np.ndarray
     ) -> None:
-        """Put weights into the estimator's own state, so that it can learn on from them."""
+        """Put weights into the estimator's own state, so that it can continue from them."""

@@ -1,4 +1,4 @@
-"""The parallel trainer: shards that merge in rounds, and L-BFGS to finish linear models."""
+"""The parallel trainer: shards that merge in rounds, and L-BFGS to refine linear models."""
 
 import time
 from dataclasses import replace

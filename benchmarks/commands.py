@@ -1,4 +1,4 @@
-"""Every feature, from the command line and from Python: python -m benchmarks.doors
+"""Every feature, from the command line and from Python: python -m benchmarks.commands
 
 Prints seconds and peak GB for whole processes, on generated rows: first each feature on a
 Criteo-shaped log, then `run` and `predict` on logs of other shapes and forms. For the peer's
@@ -66,7 +66,7 @@ def cell(cost: Measurement) -> str:
 
 def time_features(folder: Path, sizes: list[int], only: list[str]) -> None:
     logs = {n: generate_log(folder / f"{n}.tsv", n).path for n in [5000, *sizes]}
-    header("Feature", *(f"{n:,}, {door}" for n in sizes for door in ("command", "Python")))
+    header("Feature", *(f"{n:,}, {way}" for n in sizes for way in ("command", "Python")))
     for name, (arguments, call) in FEATURES.items():
         if only and name != "run" and name not in only:
             continue
