@@ -35,11 +35,10 @@ def family_named(name: str) -> Family:
 
 
 def check_steps(settings: Settings) -> None:
-    """Refuse a name in `pilot.learning_rates` that no model would read."""
+    """Refuse a name in `pilot.rates` that no model would read."""
     known = [f"{f.name}.{step}" for f in FAMILIES if isinstance(f, Streaming) for step in f.steps]
-    for model, steps in settings.pilot.learning_rates.items():
+    for model, steps in settings.pilot.rates.items():
         for name in (name for name in steps if f"{model}.{name}" not in known):
             raise InputError(
-                f"Unknown setting 'pilot.learning_rates.{model}.{name}'. "
-                f"The rates are: {', '.join(known)}."
+                f"Unknown setting 'pilot.rates.{model}.{name}'. The rates are: {', '.join(known)}."
             )

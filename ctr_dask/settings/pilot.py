@@ -14,7 +14,7 @@ class PilotSettings(Section):
         default=True,
         description="Choose learning rates and crosses. If not, a model has fixed default rates.",
     )
-    learning_rates: dict[str, dict[str, Annotated[float, Field(gt=0)]]] = Field(
+    rates: dict[str, dict[str, Annotated[float, Field(gt=0)]]] = Field(
         default={},
         description="By model, the learning rates that [model] leaves unset, such as "
         "{sgd = {eta0 = 1.2}}. The pilot fills in those that are missing.",

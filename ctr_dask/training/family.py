@@ -116,7 +116,7 @@ class Candidate(Generic[Kind]):
 
     def centred(self, settings: Settings) -> Self:
         """With its `relative` steps moved from around their defaults to around the settled ones."""
-        chosen = settings.pilot.learning_rates.get(self.name, {})
+        chosen = settings.pilot.rates.get(self.name, {})
         moved = {
             name: self.params[name] * chosen[name] / getattr(self.family.build({}), name)
             for name in self.relative & chosen.keys()
@@ -245,8 +245,8 @@ class Streaming(Family):
         return self.steps
 
     def settled_steps(self, params: Params, settings: Settings) -> Params:
-        """The steps that `pilot.learning_rates` gives a model with these other parameters."""
-        given = settings.pilot.learning_rates.get(self.name, {})
+        """The steps that `pilot.rates` gives a model with these other parameters."""
+        given = settings.pilot.rates.get(self.name, {})
         return {name: given[name] for name in self.steps_under(params) if name in given}
 
     def usual_steps(self, width: int, small: bool) -> dict[str, float]:

@@ -28,7 +28,7 @@ def test_a_blend_is_the_weighted_mean_of_the_models_trained_alone(blend):
         odds += weight * (logit(alone.predict(rows)) - alone.link.shift) / alone.link.slope
     np.testing.assert_allclose(model.predict(rows), expit(model.link.line(odds)), rtol=1e-6)
     steps = [each["setting"] for each in model.results["pilot"] if "rates" in each["setting"]]
-    assert steps.count("pilot.learning_rates.sgd.eta0") == 1
+    assert steps.count("pilot.rates.sgd.eta0") == 1
     assert "The model blends" in (folder / "out/report.html").read_text(encoding="utf-8")
 
 

@@ -56,7 +56,7 @@ def test_the_choices_are_reported_and_repeat_without_the_pilot(crossed):
     folder, model = crossed
     written = tomllib.loads((folder / "out/settings.toml").read_text())
     assert written["features"]["crosses"] == ["b:d"]
-    assert written["pilot"]["learning_rates"] == {"sgd": model.params}
+    assert written["pilot"]["rates"] == {"sgd": model.params}
     assert json.loads((folder / "out/metrics.json").read_text())["pilot"] == model.results["pilot"]
     assert "b:d" in (folder / "out/report.html").read_text(encoding="utf-8")
 
@@ -91,7 +91,7 @@ def test_a_setting_is_never_overruled(crossed):
 
 def test_a_misspelt_step_is_refused():
     with pytest.raises(InputError, match=r"The rates are: sgd\.eta0"):
-        run(planted(100), pilot={"learning_rates": {"sgd": {"eta": 1}}})
+        run(planted(100), pilot={"rates": {"sgd": {"eta": 1}}})
 
 
 def test_a_log_far_larger_than_the_sample_gives_back_a_doubling(monkeypatch):

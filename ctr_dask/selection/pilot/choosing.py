@@ -143,7 +143,7 @@ class _Search:
         return Choice(CROSSES, names, f"The best of {_pairs(crosses)}: {_lower(crosses.gain)}.")
 
     def _step_choice(self, family: Streaming, name: str, usual: float, step: Step | None) -> Choice:
-        setting = f"pilot.learning_rates.{family.name}.{name}"
+        setting = f"pilot.rates.{family.name}.{name}"
         if step and step.gain and step.rate > usual and self.pilot.share < SMALL_SHARE:
             reason = f"Half of {step.rate:g}, which suits the sample: more rows need shorter steps."
             return Choice(setting, step.rate / 2, reason)
