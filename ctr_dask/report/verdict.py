@@ -88,8 +88,12 @@ def verdict(judged: Judged, spend: Section | None = None) -> Verdict:
         about = "These figures are of the earlier model, which then learned all of these rows."
         headline = f"Updated. Before that: {answer.headline[0].lower()}{answer.headline[1:]}"
         answer = replace(answer, headline=headline, sentences=[*answer.sentences, about])
-    named = f" (label: {judged.label})" if judged.label else ""
-    return replace(answer, headline=answer.headline + named)
+    return replace(answer, headline=answer.headline + label_note(judged.label))
+
+
+def label_note(label: str | None) -> str:
+    """What a verdict ends with to name the predicted column, unless its name says nothing."""
+    return f" (label: {label})" if label and label.lower() != "label" else ""
 
 
 def _verdict(judged: Judged, spend: Section | None) -> Verdict:
@@ -178,7 +182,7 @@ def _calibration(metrics: Section) -> tuple[str, str]:
         if margin > WIDEST_MARGIN:
             return ", with too few clicks to judge its calibration", f"On average {rates}."
         within = f"calibrated to within {math.ceil(100 * margin)}%"
-        return f", and {within}", f"Its probabilities are {within} of their level: {rates}."
+        return f", and {within}", f"Its probabilities are {within} overall: {rates}."
     gap = number(100 * metrics["calibration_error"])
     return ", but not calibrated", (
         f"Its probabilities are not calibrated: {rates}, "

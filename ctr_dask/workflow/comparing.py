@@ -21,6 +21,7 @@ from ctr_dask.logs.scores import ScoreFile
 from ctr_dask.metrics.paired import PairedSummary
 from ctr_dask.metrics.results import Comparison, Evaluation
 from ctr_dask.predictor import Predictor, as_predictor
+from ctr_dask.report.verdict import label_note
 from ctr_dask.scoring.judge import Facts, Judge
 from ctr_dask.settings import Settings
 from ctr_dask.settings.loading import Config, load_settings
@@ -77,7 +78,7 @@ def compare(
         drift = shifts_of(model, sample.rows, sample.n_rows, None)
         refuse_broken(drift, settings, log.name, name)
     label, result = schemas[-1].label, paired.result()
-    result["verdict"] = f"{result['verdict'].removesuffix('.')} (label: {label})."
+    result["verdict"] = f"{result['verdict'].removesuffix('.')}{label_note(label)}."
     if old is None and _looks_shuffled(paired, result):
         result["verdict"] += " The scores rank no better than chance: are they in the log's order?"
     return Evaluation(task="binary", label=label, **result, drift=drift, **skipped)

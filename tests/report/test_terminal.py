@@ -31,6 +31,8 @@ def test_results_and_evaluations(make_results, capsys, task, metric):
         assert "…" not in out
     print_evaluation(evaluation)
     assert "no baseline" in capsys.readouterr().out
+    print_evaluation(Evaluation(evaluation, label="Label"))
+    assert "(label:" not in capsys.readouterr().out
 
 
 def test_long_names_never_cut_a_number(make_results, capsys):

@@ -89,6 +89,11 @@ def test_a_setting_is_never_overruled(crossed):
     assert not [name for name in chosen(model) if not name.startswith("columns.")]
 
 
+def test_a_log_of_one_column_has_nothing_to_cross():
+    choices = run(planted(2000, columns="a"), **QUIET).metrics["pilot"]
+    assert "no two" in next(c["reason"] for c in choices if c["setting"] == "features.crosses")
+
+
 def test_a_misspelt_step_is_refused():
     with pytest.raises(InputError, match=r"The rates are: sgd\.eta0"):
         run(planted(100), pilot={"rates": {"sgd": {"eta": 1}}})

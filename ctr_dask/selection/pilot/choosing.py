@@ -136,6 +136,8 @@ class _Search:
     def _crosses_choice(self, crosses: Crosses | None) -> Choice:
         if crosses is None:
             return Choice(CROSSES, [], "Too few clicks to tell whether any helps.")
+        if not crosses.screened:
+            return Choice(CROSSES, [], "There are no two single-valued columns to cross.")
         if crosses.gain is None:
             return Choice(CROSSES, [], f"Of {_pairs(crosses)}, none clearly helps.")
         fields = self.pilot.encoding.fields
