@@ -8,6 +8,7 @@ from ctr_dask import models
 from ctr_dask.families.online import NEAR, AdaGrad, Online, TableMerger
 from ctr_dask.features.matrix import Featurizer
 from ctr_dask.features.rows import Rows
+from ctr_dask.scoring.judge import RARE_CLICKS
 from ctr_dask.settings import Settings
 from ctr_dask.settings.tune import Range
 from ctr_dask.training.family import Params, Streaming
@@ -68,6 +69,19 @@ class FM(Online):
         estimator.factor_columns = columns[np.argsort(-counts[columns], kind="stable")][:most]
         estimator.n_fields = statistics.featurizer.n_fields
         estimator.n_lists = statistics.featurizer.n_lists
+
+    def learner(
+        self, params: Params, settings: Settings, statistics: TrainingStatistics
+    ) -> Learner:
+        """Where clicks are rare, the intercept starts at their log odds.
+
+        Or else the vectors would learn that level, and a new token would lack its part of it.
+        """
+        learner = super().learner(params, settings, statistics)
+        if 0 < learner.prior[1] < RARE_CLICKS:
+            learner.allocate(len(statistics.counts))
+            learner.estimator.intercept_[:] = np.log(learner.prior[1] / learner.prior[0])
+        return learner
 
     def learn_on(self, learner: Learner, problem: Problem, statistics: TrainingStatistics) -> None:
         """Tokens that have become frequent get vectors, from the rarest owners if none is free."""

@@ -129,7 +129,7 @@ def tabulate(
 def against_baselines(judged: Judged, validation: Metrics | None = None) -> TextTable | None:
     if not judged.scored:
         return None
-    records = [{**judged.metrics, "": "This model"}]
+    records = [{**judged.metrics, "": "Earlier model" if judged.name == "new" else "This model"}]
     for name in sorted(judged.baselines, key=lambda n: judged.baselines[n].get("log_loss") or 0):
         records.append({**judged.baselines[name], "": BASELINE_NAMES.get(name, name)})
     if (

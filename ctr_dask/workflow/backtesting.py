@@ -7,7 +7,7 @@ from typing import Any
 
 from ctr_dask.checks.baseline import Baseline
 from ctr_dask.checks.copies import HARMLESS_SHARE
-from ctr_dask.checks.learned import LearnedLog
+from ctr_dask.checks.learned import LearnedLog, LearnedLogs
 from ctr_dask.checks.novelty import SeenTokens
 from ctr_dask.checks.shifts import baseline_after
 from ctr_dask.cluster.process import uninterrupted
@@ -23,6 +23,7 @@ from ctr_dask.dataset.dataset import Dataset
 from ctr_dask.dataset.filters import Parts, picked
 from ctr_dask.errors import InputError
 from ctr_dask.features.rows import Rows
+from ctr_dask.logs.names import listing
 from ctr_dask.logs.pieces import BadRow, write_bad_rows
 from ctr_dask.metrics.results import Metrics, Shift
 from ctr_dask.predictor import Predictor
@@ -154,10 +155,11 @@ class _Replay:
         usual = replace(
             usual, settings=usual.settings.model_copy(update={"thresholds": usual.thresholds})
         )
+        unlearned: list[str] = []
         for at in range(schedule.first, n_periods):
             problem.session.say(f"Period {self.starts[at]}")
             rows, judge = self._rows(at, at + 1), replace(usual, prior=self.model.prior)
-            self._refuse_learned(rows, at)
+            learned = self._with_period(rows, at)
             rivals = {} if self.model is first else {FIRST_MODEL: calibrated(first)}
             if self.saved and at > schedule.first and at >= n_periods - retrain:
                 rivals[RETRAINED] = self._retrained(at)
@@ -169,12 +171,15 @@ class _Replay:
             )
             scores.add(self.starts[at], found, judge, shifts)
             if any(each["broken"] for each in shifts) and problem.settings.input.shifted != "allow":
-                self.notes.append(
-                    f"{self.starts[at]} looks like a broken feed, so as in `train --from` it was "
-                    "not learned."
-                )
+                unlearned.append(str(self.starts[at]))
             elif at + 1 < n_periods:
-                self._learn(at, rows, found, baseline)
+                self._learn(at, rows, found)
+                self.model = replace(self.model, baseline=baseline, learned=learned)
+        if unlearned:
+            self.notes.append(
+                "As in a nightly job, what looks like a broken feed was not learned: "
+                f"{listing(unlearned)}. If the change is real, set input.shifted=allow."
+            )
         about = {key: first.results[key] for key in ("task", "label", "model", "params", "data")}
         before = sum(each.rows for each in schedule.periods[: schedule.first])
         return about | {
@@ -191,7 +196,8 @@ class _Replay:
         source, filters = self.schedule.rows(first, stop)
         return Dataset(source, replace(self.problem.train.splitter, total=source.n_rows), filters)
 
-    def _refuse_learned(self, rows: Dataset, at: int) -> None:
+    def _with_period(self, rows: Dataset, at: int) -> LearnedLogs:
+        """The model's logs and this period, whose rows must not be among them already."""
         sample = rows.encoded.sketch.contents
         own = replace(sample, rows=sample.rows.take(picked(rows.filters, sample.rows)))
         learned = self.model.learned.overlap(own)
@@ -202,14 +208,11 @@ class _Replay:
                 "--set input.copies=allow."
             )
         n_rows = self.schedule.periods[at].rows
-        self._period = LearnedLog.of(own, n_rows, own.rows, n_rows)
+        return self.model.learned.adding(LearnedLog.of(own, n_rows, own.rows, n_rows))
 
-    def _learn(self, at: int, rows: Dataset, found: dict[str, Any], baseline: Baseline) -> None:
-        model = replace(
-            self.model, baseline=baseline, learned=self.model.learned.adding(self._period)
-        )
+    def _learn(self, at: int, rows: Dataset, found: dict[str, Any]) -> None:
         if self.saved is None:
-            self.model = replace(model, **self._retrained(at + 1)._asdict())
+            self.model = replace(self.model, **self._retrained(at + 1)._asdict())
             return
         train = rows.downsampled(self.problem.settings.train.keep_nonclicks)
         problem = Problem(
@@ -218,7 +221,7 @@ class _Replay:
         trial = fit(problem, [self.candidate])
         link, evidence = recalibrate(problem, trial.model, Earlier(self.model, self.saved), found)
         assert trial.state is not None
-        self.model = replace(model, scorer=trial.model, link=link, prior=trial.prior)
+        self.model = replace(self.model, scorer=trial.model, link=link, prior=trial.prior)
         self.saved = SavedState.of(trial.state, self.model, problem.settings, evidence)
 
     def _retrained(self, stop: int) -> Calibrated:

@@ -88,7 +88,7 @@ def test_files_are_periods_where_there_are_no_times(days, cli, tmp_path):
     status, out, _ = cli("backtest", logs, *options, "--json", "--retrain", 0)
     results = json.loads(out)
     assert [each["start"] for each in results["periods"]] == [f"day_{n}.csv" for n in (9, 10, 11)]
-    assert status == 0 and "day_10.csv looks like a broken feed" in results["notes"][-1]
+    assert status == 0 and "was not learned: 'day_10.csv'." in results["notes"][-1]
     (logs / "day_10.csv").write_bytes((logs / "day_9.csv").read_bytes())
     assert "day_10.csv: earlier periods hold these rows" in cli("backtest", logs, *options)[2]
 

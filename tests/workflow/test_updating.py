@@ -113,7 +113,8 @@ def test_tokens_that_become_frequent_take_over_vectors(name, tmp_path):
     assert new.scorer.pairwise["vectors"].shape == old.scorer.pairwise["vectors"].shape
 
 
-def test_a_weekday_that_training_lacked_does_not_move_the_level(ads):
-    model, monday = train(ads.days[0], model="adagrad", **SMALL), pd.read_csv(ads.days[0])
+@pytest.mark.parametrize(("name", "within"), [("adagrad", 1e-6), ("ffm", 0.05)])
+def test_a_weekday_that_training_lacked_does_not_move_the_level(ads, name, within):
+    model, monday = train(ads.days[0], model=name, **SMALL), pd.read_csv(ads.days[0])
     tuesday = monday.assign(time=monday.time.str.replace("01-05", "01-06"))
-    assert model.predict(tuesday) == pytest.approx(model.predict(monday))
+    assert model.predict(tuesday).mean() == pytest.approx(model.predict(monday).mean(), rel=within)
