@@ -362,6 +362,8 @@ def main() -> None:
     # Dask's threads already use every core.
     for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
+    # Arrow's allocator would hand each block's memory back, for the system to clear it again.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "5000")
     # Imports make millions of objects, and the collector would look through them again and again.
     gc.set_threshold(200_000, 20, 20)
     status = dispatch(sys.argv[1:])

@@ -21,8 +21,10 @@ from ctr_dask.training.learner import Learner
 from ctr_dask.training.recipe import Block, Recipe
 from ctr_dask.training.statistics import TrainingStatistics
 
-BLOCK_VALUES = 1 << 23  # 64 MiB of matrix: each partial_fit has a cost of its own to spread.
-BLOCK_BYTES = 48 << 20  # Of stored rows read, of which few may be training rows.
+# A block's most values in the matrix, and bytes of encoded rows, of which few may be trained on.
+# Each costs some 20 ms in Dask and `partial_fit`, and larger ones would take over 1 GB.
+BLOCK = 5 << 20, 18 << 20
+LARGE_BLOCK = 8 << 20, 48 << 20  # Where each costs a merge, and for what 0.1.0 began.
 FEWEST_BLOCKS = 8
 MOST_AHEAD = 8
 PAUSE_SHARE = 0.05  # The most time that snapshots may take from training, unless asked for more.
@@ -50,12 +52,15 @@ class Feed:
     n_blocks: int
 
     @classmethod
-    def of(cls, dataset: Dataset, recipe: Recipe, statistics: TrainingStatistics) -> "Feed":
+    def of(
+        cls, dataset: Dataset, recipe: Recipe, statistics: TrainingStatistics, merged: bool
+    ) -> "Feed":
         source, n_rows = dataset.source, statistics.rows
         bag_values = statistics.counts.sum() if source.encoding.bags else 0
-        by_values = max(n_rows * recipe.featurizer.width, bag_values) / BLOCK_VALUES
+        values, size = LARGE_BLOCK if merged or source.encoding.verbatim else BLOCK
+        by_values = max(n_rows * recipe.featurizer.width, bag_values) / values
         # Not the record's own size, which grows with settings that must not change the model.
-        by_bytes = source.n_rows * 4 * (recipe.featurizer.n_fields + 1) / BLOCK_BYTES
+        by_bytes = source.n_rows * 4 * (recipe.featurizer.n_fields + 1) / size
         n_blocks = math.ceil(max(by_values, by_bytes, min(FEWEST_BLOCKS, n_rows / 500)))
         return cls(dataset, recipe, n_rows, n_blocks)
 

@@ -42,15 +42,19 @@ class Checkpoint:
             return
         write_archive(self._path, "checkpoint", {"job": self.job, "progress": progress})
         if self.name == FIRST and not self.resume:  # Any others are left from another job.
-            for path in set(self.folder.glob("checkpoint-*.ctr")) - {self._path}:
+            for path in set(self.saved_files()) - {self._path}:
                 path.unlink(missing_ok=True)
 
     def exists(self) -> bool:
         return bool(self.folder) and self._path.exists()
 
+    def saved_files(self) -> list[Path]:
+        """Those of all the job's trainings, of which `boosted` has several."""
+        return sorted(self.folder.glob("checkpoint-*.ctr")) if self.folder else []
+
     def is_verbatim(self) -> bool:
         """Whether 0.1.0 began the job, which must then go on reading its log in that way."""
-        return self.exists() and read_archive(self._path, "checkpoint")["job"]["verbatim"]
+        return any(read_archive(p, "checkpoint")["job"]["verbatim"] for p in self.saved_files()[:1])
 
     def load(self) -> Any:
         """The saved progress, or None if training is to start from the beginning."""
@@ -69,7 +73,7 @@ class Checkpoint:
         """Remove all checkpoints of the job, and the drafts that a killed run left."""
         if self.folder:
             remove_drafts(self.folder, "checkpoint-*.ctr")
-            for path in self.folder.glob("checkpoint-*.ctr"):
+            for path in self.saved_files():
                 path.unlink(missing_ok=True)
 
     @property

@@ -136,7 +136,8 @@ class Trainer:
                 [] if encoding.verbatim else calendar_gaps(encoding, featurizer, statistics.counts)
             )
             recipe = Recipe(featurizer, factors, scale, gaps)
-            self._feeds[key] = Feed.of(self.problem.train, recipe, statistics)
+            merged = self.problem.settings.train.strategy == "parallel"
+            self._feeds[key] = Feed.of(self.problem.train, recipe, statistics, merged)
         return self._feeds[key]
 
     def learner(self, candidate: Candidate[Streaming]) -> Learner:

@@ -40,10 +40,11 @@ from ctr_dask.workflow.checking import shifts_of
 from ctr_dask.workflow.conclusion import conclude
 from ctr_dask.workflow.continuing import Earlier, SavedState
 from ctr_dask.workflow.fitting import Folder, settings_and_families
-from ctr_dask.workflow.job import Job, Request, do_job
+from ctr_dask.workflow.job import Job, do_job
 from ctr_dask.workflow.outputs import output_folder
 from ctr_dask.workflow.periods import FIRST_MODEL, RETRAINED, Scores, score_period
 from ctr_dask.workflow.pooling import pooled_link
+from ctr_dask.workflow.request import Request
 from ctr_dask.workflow.schedule import Schedule
 from ctr_dask.workflow.updating import calibrated, recalibrate
 

@@ -20,8 +20,9 @@ from ctr_dask.training.family import Family, Trial
 from ctr_dask.training.problem import Problem
 from ctr_dask.workflow.conclusion import conclude
 from ctr_dask.workflow.continuing import Earlier
-from ctr_dask.workflow.job import Job, Request, do_job
+from ctr_dask.workflow.job import Job, do_job
 from ctr_dask.workflow.outputs import keep_earlier, output_folder, write_outputs
+from ctr_dask.workflow.request import Request
 from ctr_dask.workflow.sources import learns_once
 from ctr_dask.workflow.updating import AlreadyLearnedError
 
@@ -101,7 +102,7 @@ def complete(request: Request, choose: Callable[[Problem, Candidates], Trial]) -
 
     def work(job: Job) -> Predictor:
         say = job.problem.session.say
-        if request.resume and not job.problem.checkpoint.exists():
+        if request.resume and not job.problem.checkpoint.saved_files():
             say("There is no checkpoint, so training starts from the beginning.")
         predictor, saved = conclude(job, choose(job.problem, request.candidates))
         if out:

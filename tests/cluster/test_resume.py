@@ -59,7 +59,7 @@ def test_resuming_gives_the_undisturbed_model(days, tmp_path, monkeypatch, model
     steps, learn = [], Learner.learn
     monkeypatch.setattr(Learner, "learn", lambda *args: steps.append(args[2]) or learn(*args))
     run(days[0], tmp_path / "out", model=model, resume=True, **OFTEN)
-    assert steps == list(range(11, 16))
+    assert steps[-5:] == list(range(11, 16)) and 10 not in steps  # The pilot's come first.
     assert differences(tmp_path / "calm", tmp_path / "out") == []
 
 

@@ -17,7 +17,8 @@ SIZES = ["s2", "s9", "s10"]
 
 def fit(data, model="linear", out=None, columns=None, **options):
     columns = COLUMNS | {"categories": ["size"]} | (columns or {})
-    return run(data, out, {"columns": columns}, model=model, progress="none", **options)
+    config = {"columns": columns, "features": {"bits": 17}}
+    return run(data, out, config, model=model, progress="none", **options)
 
 
 def named(result):

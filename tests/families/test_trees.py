@@ -13,7 +13,8 @@ from ctr_dask.features.rates import PRIOR_CLICKS
 from ctr_dask.selection.search import fit
 from ctr_dask.settings.loading import load_settings
 from ctr_dask.training.family import Candidate
-from ctr_dask.workflow.job import Request, open_job
+from ctr_dask.workflow.job import open_job
+from ctr_dask.workflow.request import Request
 
 QUICK = {"progress": "none", "features.bits": 16, "cluster.dashboard": False, "train.epochs": 1}
 MODELS = ["tree", "forest", "boosted"]

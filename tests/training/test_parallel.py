@@ -21,7 +21,8 @@ from ctr_dask.training.family import Candidate
 from ctr_dask.training.parallel import lbfgs, shards
 from ctr_dask.training.parallel.replica import NarrowBlock, Replica
 from ctr_dask.training.parallel.trainer import ShardedTrainer
-from ctr_dask.workflow.job import Request, open_job
+from ctr_dask.workflow.job import open_job
+from ctr_dask.workflow.request import Request
 
 QUIET = {"progress": "none", "cluster.dashboard": False, "features.bits": 16}
 PARALLEL = QUIET | {"strategy": "parallel", "train.shards": 3}

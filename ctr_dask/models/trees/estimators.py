@@ -222,7 +222,9 @@ class Boosted(Tree):
         n_rows, width = len(train.labels), train.values[0].shape[1]
         usual_l2 = float(np.clip(5 * n_rows / SMALL_SAMPLE, 1, 5)) * math.sqrt(n_rows)
         l2 = usual_l2 if self.l2 is None else self.l2
-        rate = self.learning_rate or float(np.clip(math.sqrt(n_rows) / 6000, 0.03, 0.12))
+        rate = self.learning_rate or float(
+            np.clip(max(math.sqrt(n_rows) / 6000, n_rows / 2.5e6), 0.03, 0.3)
+        )
         # Without a stop, the sum of the steps is what matters, and more rows bear more.
         usual = min(math.ceil(math.sqrt(n_rows) / 20 / rate), MOST_TREES)
         options = self._options(n_rows, seed, threads) | {
