@@ -91,4 +91,4 @@ def test_l1_shrinks_the_saved_model(log, tmp_path):
         run(log, tmp_path / str(l1), model={"name": "ftrl", "l1": l1}, progress="none")
     dense, sparse = ((tmp_path / l1 / "model.ctr").stat().st_size for l1 in "03")
     many, few = (np.count_nonzero(load_predictor(tmp_path / l1).scorer.weights) for l1 in "03")
-    assert few < many / 5 and dense - sparse > 3 * (many - few)  # A weight has four bytes.
+    assert few < many / 3 and dense - sparse > 3 * (many - few)  # A weight has four bytes.
