@@ -45,10 +45,10 @@ class Tasks:
         key = f"{name}-{uuid.uuid4().hex}"
         return self.client.submit(func, *args, key=key, priority=rank, workers=on and [on])
 
-    def compute(self, task: Any, on: str, rank: int = 0) -> Future:
+    def compute(self, task: Any, on: str) -> Future:
         """Run a `Delayed`, such as a DataFrame's partition, on the worker `on`."""
         self.relied_on.add(on)
-        return self.client.compute(task, optimize_graph=False, workers=[on], priority=rank)
+        return self.client.compute(task, optimize_graph=False, workers=[on])
 
     def share(self, value: Any, on: str | None = None) -> Future:
         """Send a large value to the cluster once, for many tasks to use."""

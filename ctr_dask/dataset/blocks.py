@@ -59,6 +59,17 @@ def cut(ranges: np.ndarray, most: int) -> list[np.ndarray]:
     return parts
 
 
+def inside(ranges: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The index of those `positions` that lie in the rising (start, stop) `ranges`.
+
+    Examples
+    --------
+    >>> inside(np.array([[0, 2], [5, 6]]), np.array([1, 2, 5, 6])).tolist()
+    [0, 2]
+    """
+    return np.flatnonzero(np.searchsorted(ranges.ravel(), positions, "right") % 2)
+
+
 def _edges(n_rows: int, n_slices: int) -> np.ndarray:
     whole, spare = divmod(n_rows, n_slices)
     steps = np.arange(n_slices + 1)

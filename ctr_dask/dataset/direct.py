@@ -19,7 +19,7 @@ from ctr_dask.checks.sketch import Sketch
 from ctr_dask.cluster.session import Session
 from ctr_dask.cluster.tasks import ahead
 from ctr_dask.dataset import store
-from ctr_dask.dataset.blocks import cut, spread_sample
+from ctr_dask.dataset.blocks import cut, inside, spread_sample
 from ctr_dask.dataset.filters import Parts, holds_training_rows
 from ctr_dask.dataset.folder import StoreFolder
 from ctr_dask.dataset.held_out import read_held_out, read_sketch, write_held_out
@@ -139,8 +139,7 @@ class DirectLog(EncodedLog):
 
     def _count(self) -> RowIndex:
         tasks = counting_tasks(texts_of(self.log.pieces))
-        estimate = sum(piece.estimated_rows for piece in self.log.pieces)
-        with self.session.stage("count", rows=estimate) as stage:
+        with self.session.stage("count", rows=self.log.estimated_rows) as stage:
             counts = []
             for future in ahead(
                 (self.tasks.submit("count", LineCounts.of, *each) for each in tasks), 256
@@ -157,12 +156,14 @@ class DirectLog(EncodedLog):
         return [self._index.piece(part) for part in cut(ranges, self._chunk_rows)]
 
     def _sample(self, rows: int) -> list[Future]:
-        """The parts of an even sample. The usual one is kept, since many steps ask for it."""
+        """The parts of an even sample. The usual one is kept and sketched, for many steps."""
         if rows in self._samples:
             return self._samples[rows]
         pieces = self._pieces(spread_sample(self.n_rows, rows))
-        parts = [self.tasks.submit("read", self._reader.sample, each, rows) for each in pieces]
-        if rows == sample_rows(self.encoding):
+        usual = rows == sample_rows(self.encoding)
+        read = partial(self._reader.sample, sketch_of=rows if usual else None)
+        parts = [self.tasks.submit("read", read, each) for each in pieces]
+        if usual:
             self._samples[rows] = parts
         return parts
 
@@ -237,9 +238,10 @@ class _BlockReader:
     def scan(self, pieces: Iterable[Piece], task: OnChunks) -> Any:
         return task(self._read(piece)[1] for piece in pieces)
 
-    def sample(self, piece: Piece, sampled: int) -> tuple[Rows, Sketch]:
+    def sample(self, piece: Piece, sketch_of: int | None) -> tuple[Rows, Sketch | None]:
+        """The rows and, given the size of the whole sample, their sketch."""
         table, rows = self._read(piece)
-        return rows, Sketch.of(table, rows, self.encoding, sampled)
+        return rows, None if sketch_of is None else Sketch.of(table, rows, self.encoding, sketch_of)
 
     def _read(self, piece: Piece) -> tuple[pa.Table, Rows]:
         table = pa.concat_tables(batch.table for batch in piece.batches(self.reading))
@@ -275,7 +277,7 @@ def _name_of(ranges: np.ndarray) -> str:
     return _name(ranges[ranges[:, 0] < ranges[:, 1]][0, 0])
 
 
-def _on_sample(task: Callable[[Rows], Any], *parts: tuple[Rows, Sketch]) -> Any:
+def _on_sample(task: Callable[[Rows], Any], *parts: tuple[Rows, Sketch | None]) -> Any:
     return task(Rows.join([rows for rows, _ in parts]))
 
 
@@ -296,9 +298,6 @@ def _scan_stored(
 ) -> Any:
     def read(name: str) -> Rows:
         rows = read_held_out(folder.folder() / name, dtype)
-        if ranges is None:
-            return rows
-        inside = np.searchsorted(ranges.ravel(), rows.positions, "right") % 2
-        return rows.take(np.flatnonzero(inside))
+        return rows if ranges is None else rows.take(inside(ranges, rows.positions))
 
     return task(map(read, names))

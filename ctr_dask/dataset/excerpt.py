@@ -10,6 +10,7 @@ from distributed import Future
 
 from ctr_dask.checks.content import content_hashes
 from ctr_dask.checks.sketch import Sketch
+from ctr_dask.dataset.blocks import inside
 from ctr_dask.dataset.source import EncodedLog, Filters, Loader, OnChunks, Plan, digest
 from ctr_dask.dataset.stored import StoredLog
 from ctr_dask.features.rows import Rows
@@ -58,8 +59,7 @@ class Excerpt(EncodedLog):
     @cached_property
     def sketch(self) -> Sketch:
         contents = self.whole.sketch.contents
-        inside = np.searchsorted(self.ranges.ravel(), contents.rows.positions, "right") % 2
-        rows = self._renumber(contents.rows.take(np.flatnonzero(inside)))
+        rows = self._renumber(contents.rows.take(inside(self.ranges, contents.rows.positions)))
         own = replace(contents, rows=rows, checksum=sum(self.checksums) % 2**64)
         return replace(self.whole.sketch, contents=own)
 

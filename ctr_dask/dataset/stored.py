@@ -204,7 +204,7 @@ class StoredLog(EncodedLog):
         with self.session.stage("encode", rows=rows) as stage, self._counting(stage) as count:
             streamed = frozenset(n for n in missing if self.log.pieces[n].streamed)
             # Shared, since every task would otherwise carry the name of every piece.
-            total = sum(piece.estimated_rows for piece in self.log.pieces)
+            total = self.log.estimated_rows
             plan = self.tasks.keep(_Writing(self.place, self.encoding, self.names, streamed, total))
             done = self.tasks.in_order(self.log.tasks(_encode, plan, name="encode", only=missing))
             for number, future in zip(missing, done, strict=True):

@@ -99,7 +99,7 @@ class Log:
     def head(self, n: int = 5) -> pa.Table:
         """The first `n` rows, less any that are skipped."""
         if self.pieces[-1].stored().limit is not None:
-            n = min(n, sum(piece.estimated_rows for piece in self.pieces))
+            n = min(n, self.estimated_rows)
         batches = first_batches(self.pieces, self.reading, n) if n > 0 else ()
         return _concat((batch.table for batch in batches), self.reading)
 

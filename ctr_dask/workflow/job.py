@@ -142,7 +142,7 @@ def _start(request: Request, stack: ExitStack) -> Job:
     check_given_once(file for log in logs for file in log.files)
     check_writes(logs, settings, result_files(request.out))
     start = request.earlier and request.earlier.saved.state.featurizer
-    n_rows = sum(piece.estimated_rows for piece in logs[0].pieces)
+    n_rows = logs[0].estimated_rows
     extent = Extent.of(encoding, (start or settings.features).bits, n_rows)
     settings, fewer_bits = sized(settings, request.candidates, extent, continued=bool(start))
     loans = stack.enter_context(ExitStack())

@@ -52,7 +52,7 @@ def _profile(
     if out is not None:
         check_writes([log], settings, [Path(out)])
     schema = replace(log.schema, columns=log.columns)
-    n_rows = sum(piece.estimated_rows for piece in log.pieces)
+    n_rows = log.estimated_rows
     profiler = Profiler.plan(schema, log.head(HEAD_ROWS), n_rows, hash_tokens, settings.seed)
     profiler = replace(profiler, heaviest=max(log.counts.sizes)) if log.counts else profiler
     summary, skipped = summarise_log(log, settings, "profile", profiler.summarise)

@@ -28,7 +28,7 @@ def learns_once(settings: Settings, candidates: Candidates) -> bool:
 
 def needs_few_rows(log: Log, encoding: Encoding, settings: Settings) -> bool:
     """Whether the log is so large that the statistics take a sample, and one epoch is enough."""
-    split, rows = settings.split, sum(piece.estimated_rows for piece in log.pieces)
+    split, rows = settings.split, log.estimated_rows
     training = rows * split.ratios[0] / sum(split.ratios) * settings.train.keep_nonclicks
     return split.test_after is None and sampled_share(settings, encoding, training) < 1
 

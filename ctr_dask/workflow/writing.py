@@ -78,7 +78,7 @@ def write_in_order(
     clicks, sample = 0, None
     spooled: list[list[Segment]] = [[] for _ in files.paths]
     ends = files.start() if isinstance(files, TextFiles) else []
-    with session.stage(stage, sum(piece.estimated_rows for piece in log.pieces)) as progress:
+    with session.stage(stage, log.estimated_rows) as progress:
         for future in _a_few_at_a_time(session, log, delayed):
             if isinstance(files, TextFiles):
                 arguments = files, future, ends, finish, int(rows.sum())
