@@ -14,8 +14,6 @@ from ctr_dask.models.online.base import OnlineClassifier, Part
 from ctr_dask.models.online.kernels import CsrRows, linear_margins
 from ctr_dask.models.validation import check_range
 
-INHERITED_SQUARES = 0.0
-
 
 def _layout(n_fields: int, factors: int, field_aware: bool) -> tuple[int, int]:
     """The `Factors.stride` and the width of a row of vectors."""
@@ -75,7 +73,7 @@ class _FactorizationMachine(OnlineClassifier):
         owned, shared = self.owners_[columns], np.arange(self.n_fields_)
         rows = np.append(shared, np.where(owned >= 0, owned, fields))
         self.vectors_, self.squares_ = self.vectors_[rows], self.squares_[rows]
-        self.squares_[self.n_fields_ :][owned < 0] *= INHERITED_SQUARES
+        self.squares_[self.n_fields_ :][owned < 0] = 0
         self.owners_ = np.full(self.n_features_in_, -1, np.int32)
         self.owners_[columns] = self.n_fields_ + np.arange(len(columns))
 
